@@ -1,0 +1,47 @@
+"""Throughput, losses and the reason a TensorFlow run is slow, in a DLLogger JSON log."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .core.problems import ProfilerWarning as ProfilerWarning
+    from .frameworks.callback import ProfilerCallback as ProfilerCallback
+    from .frameworks.hook import ProfilerHook as ProfilerHook
+    from .logs import Run as Run
+    from .logs import read_log as read_log
+    from .measure.comm_logger import CommLogger as CommLogger
+    from .measure.profiler import Profiler as Profiler
+    from .measure.run_folder import run_folder as run_folder
+    from .measure.timers import NamedTimer as NamedTimer
+    from .measure.timers import SimpleTimer as SimpleTimer
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that nobody pays for NumPy or TensorFlow without needing it.
+_HOMES = {
+    "CommLogger": ".measure.comm_logger",
+    "NamedTimer": ".measure.timers",
+    "Profiler": ".measure.profiler",
+    "ProfilerCallback": ".frameworks.callback",
+    "ProfilerHook": ".frameworks.hook",
+    "ProfilerWarning": ".core.problems",
+    "Run": ".logs",
+    "SimpleTimer": ".measure.timers",
+    "read_log": ".logs",
+    "run_folder": ".measure.run_folder",
+}
+_PACKAGES = ("backends", "dllogger", "nvlog")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f".{name}", __name__)
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name], __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, *_PACKAGES, "__version__"]

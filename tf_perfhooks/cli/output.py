@@ -1,0 +1,59 @@
+"""What the commands share for printing. Text from a log stays text."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+import msgspec
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ..core.values import plain
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON document and nothing else."
+)
+
+
+def printable(text: str) -> str:
+    """Spells out escape codes and other control characters, so that a terminal shows rather than obeys them."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def print_json(document: Any) -> None:
+    """Strict JSON: non-finite numbers become null."""
+    encoded = msgspec.json.encode(document, enc_hook=plain)
+    click.echo(msgspec.json.format(encoded, indent=2))
+
+
+def console(stderr: bool = False) -> Console:
+    """A console that reads no markup, and cuts no column when it writes to a pipe."""
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 200
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def cell(value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, float):
+        return f"{value:,.1f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+    return printable(str(value))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], title: str = "", labels: int = 1) -> Table:
+    """A table whose first `labels` columns are words and whose others are numbers."""
+    result = Table(title=Text(printable(title), "bold") or None, title_justify="left", box=box.SIMPLE_HEAD)
+    for index, header in enumerate(headers):
+        result.add_column(
+            Text(printable(header)), justify="left" if index < labels else "right", overflow="fold"
+        )
+    for row in rows:
+        result.add_row(*(Text(cell(value)) for value in row))
+    return result

@@ -1,0 +1,1 @@
+"""Translators from TensorFlow's hooks and Keras's callbacks onto `Profiler`."""
