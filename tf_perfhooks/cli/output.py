@@ -21,7 +21,7 @@ json_option = click.option(
 
 
 def printable(text: str) -> str:
-    """Spells out escape codes and other control characters, so that a terminal shows rather than obeys them."""
+    """Spells out escape codes and other control characters, so that a terminal does not obey them."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)

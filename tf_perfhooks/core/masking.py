@@ -45,7 +45,7 @@ def is_secret(name: str) -> bool:
 
 
 def mask_text(text: str) -> str:
-    """Masks logins in URLs, and the values of `name=value` and `--name value` where the name is a secret's."""
+    """Masks logins in URLs, and a secret's value in `name=value` and `--name value`."""
     text = _URL_LOGIN.sub(f"{MASK}@", text)
     for pattern in (_ASSIGNMENT, _FLAG):
         pieces, done = [], 0
