@@ -1,0 +1,47 @@
+"""What a container or a batch system allows this process, from Linux's control groups (v1 and v2)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def cpu_quota(root: Path) -> float | None:
+    """How many CPUs' worth of time the process may have, or None for no limit."""
+    quotas = []
+    for folder in _folders(root, "cpu"):
+        words = _words(folder, "cpu.max") or _words(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if len(words) == 2 and all(map(str.isdecimal, words)):
+            quotas.append(int(words[0]) / int(words[1]))
+    return min(quotas, default=None)
+
+
+def memory_limit(root: Path) -> int | None:
+    """In bytes. Version 1 spells "no limit" as a number near 2**63."""
+    limits = (
+        int(word)
+        for folder in _folders(root, "memory")
+        for word in _words(folder, "memory.max", "memory.limit_in_bytes")
+        if word.isdecimal()
+    )
+    return min((limit for limit in limits if limit < 2**62), default=None)
+
+
+def _folders(root: Path, controller: str) -> Iterator[Path]:
+    """The process's group and all above it: any of them may set the limit, and a container sees only some."""
+    for line in _words(root, "proc/self/cgroup"):
+        if line.count(":") >= 2:
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                mount = root / "sys/fs/cgroup" / (controllers and controller)
+                group = Path(path.lstrip("/"))
+                yield from (mount / level for level in (group, *group.parents))
+
+
+def _words(folder: Path, *names: str) -> list[str]:
+    words = []
+    for name in names:
+        with suppress(OSError):
+            words += (folder / name).read_text(errors="replace").split()
+    return words
