@@ -44,3 +44,16 @@ class Backend(ABC):
     def close(self) -> None:
         """Releases files and connections, when the profiler is closed or the process ends."""
         self.flush()
+
+
+class Wrapper(Backend):
+    """A backend around another, which may be NVIDIA's or any object with a `log` and a `verbosity`."""
+
+    def __init__(self, backend: Any) -> None:
+        if isinstance(backend, type) or not callable(getattr(backend, "log", None)):
+            raise TypeError(f"a backend is an object with a `log` method, which {backend!r} is not")
+        self.backend = backend
+
+    @property
+    def verbosity(self) -> int:
+        return getattr(self.backend, "verbosity", Verbosity.DEFAULT)
