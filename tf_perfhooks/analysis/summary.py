@@ -1,0 +1,160 @@
+"""What happened in a run: the document that `perfhooks summary --json` prints."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..core import keys
+from ..core.stats import Pace, Tally, flops_summary, metric_summary
+from ..logs.rows import levels
+from ..logs.run import Run
+from ..logs.table import number
+from . import breakdown, metrics, rates
+from .job import Job
+from .wall_time import wall_time
+
+_LISTED_LINES = 100
+
+
+def summarize(run: Run) -> dict[str, Any]:
+    """Every key is always there, and null where the log can't tell."""
+    with np.errstate(all="ignore"):
+        tallies = metrics.tallies(run)
+        summary = {
+            "complete": run.lead.ended,
+            "format": run.lead.contents.format,
+            "run": run.number,
+            "runs": run.runs,
+            "model_name": run.lead.header.get("model_name"),
+            "world_size": None,
+            "steps": 0,
+            "measured_steps": 0,
+            "skipped_lines": sum(map(len, run.skipped.values())),
+            "skipped": {name: lines[:_LISTED_LINES] for name, lines in run.skipped.items()},
+            **dict.fromkeys(("throughput", "step_time", "eval", "predict", "flops")),
+            "metrics": {key: metrics.described(run, key, tally) for key, tally in tallies.items()},
+            "summary": dict(run.lead.summary),
+            "parameters": run.parameters,
+            "hardware": run.hardware,
+            "segments": [],
+            "sections": {},
+            "system": metrics.system(run),
+            **dict.fromkeys(("wall_time", "breakdown")),
+            "ranks": [],
+            "missing_ranks": [],
+            "diagnosis": None,
+            "unmeasured": dict(run.lead.unmeasured),
+            "notes": list(run.notes),
+        }
+        (_add_profile if run.lead.profiled else _add_foreign)(summary, run, tallies)
+    result: dict[str, Any] = strict(summary)
+    return result
+
+
+def _add_profile(summary: dict[str, Any], run: Run, tallies: dict[str, Tally]) -> None:
+    job = Job(run)
+    pace = Pace().add(job.times, job.samples)
+    values = pace.summary(job.unit)
+    flops = flops_summary(pace.throughput, job.world_size, _flops_settings(run))
+    ranks = breakdown.rank_rows(job)
+    step_time = {
+        key.rpartition("_")[2]: value for key, value in values.items() if key.startswith("step_time_")
+    }
+    summary.update(
+        world_size=job.world_size,
+        steps=len(job.table),
+        measured_steps=len(job.rows),
+        throughput=rates.described(rates.of_pace(job.times, job.samples, job.unit)),
+        step_time={**step_time, "max": pace.times.max} if len(job.rows) else None,
+        flops=flops or None,
+        segments=_segments(job),
+        sections=metrics.sections(job),
+        breakdown=breakdown.mean_of(ranks, "breakdown"),
+        wall_time=wall_time(job),
+        ranks=ranks,
+        missing_ranks=job.missing_ranks,
+    )
+    if len(job.table) and not len(job.rows):
+        summary["unmeasured"]["throughput"] = (
+            "Every step was warm-up. Lower warmup_steps, or train for longer."
+        )
+    if len({each.opening.world_size for each in job.training}) > 1:
+        summary["notes"].append(
+            f"The world size changed. Rates are those at the last size, {job.world_size}."
+        )
+
+    computed = {"world_size": job.world_size}
+    if job.training:
+        computed.update(steps=len(job.table), **values, **flops)
+    for mode in (keys.EVAL, keys.PREDICT):
+        if found := rates.evaluation(run, mode):
+            summary[mode] = found[0]
+            computed.update(found[1])
+    if not summary["complete"] or not summary["summary"]:
+        for key, tally in tallies.items():
+            computed.update(metric_summary(key, tally, metrics.is_cumulative(run, key)))
+        for key, each in summary["system"].items():
+            computed.update({f"{key}_{name}": value for name, value in each.items()})
+        summary["summary"].update(computed)
+        summary["complete"] = False
+
+
+def _flops_settings(run: Run) -> dict[str, Any]:
+    return {key: number(value) for key, value in run.lead.settings.items()}
+
+
+def _segments(job: Job) -> list[dict[str, Any]]:
+    samples, found = job.table.column(keys.SAMPLES), []
+    for segment in job.training:
+        rows, size = job.measured[segment.rows], segment.opening.world_size
+        pace = rates.of_pace(job.all_times[segment.rows][rows], samples[segment.rows][rows] * size, job.unit)
+        steps = job.table.step[segment.rows, 1]
+        found.append(
+            {
+                "world_size": size,
+                "first_step": int(steps[0]) if len(steps) else None,
+                "steps": len(steps),
+                "throughput": pace and pace[0].value,
+            }
+        )
+    return found
+
+
+def _add_foreign(summary: dict[str, Any], run: Run, tallies: dict[str, Tally]) -> None:
+    """Someone else's log says nothing of warm-up or samples, so its own rate stands for its throughput."""
+    lead = run.lead
+    steps = max((len(lead.table(level)) for level in levels(lead, "steps")), default=0)
+    size = lead.parameters.get("world_size")
+    summary.update(
+        complete=lead.ended or bool(lead.summary),
+        world_size=size if type(size) is int else None,
+        steps=steps,
+        measured_steps=steps,
+        ranks=[{"rank": rank.rank, "hostname": None, "breakdown": None} for rank in run.ranks],
+    )
+    key = rates.main_rate(run, {key: tally.count for key, tally in tallies.items()})
+    if key is not None and (estimate := rates.harmonic_mean(run.series(key))):
+        summary["throughput"] = {
+            **(rates.described((estimate, rates.unit_of(run, key))) or {}),
+            "metric": key,
+        }
+    if len(run.ranks) > 1:
+        summary["notes"].append(
+            f"{len(run.ranks)} ranks wrote to this log. These are rank {lead.rank}'s records."
+        )
+
+
+def strict(value: Any) -> Any:
+    """`value` as strict JSON holds it: non-finite numbers are null, and text is valid Unicode."""
+    if isinstance(value, dict):
+        return {strict(str(key)): strict(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [strict(item) for item in value]
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, str) and not value.isascii():
+        return value.encode(errors="backslashreplace").decode()
+    return value

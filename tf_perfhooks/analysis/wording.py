@@ -1,0 +1,53 @@
+"""Figures as people read them, for the terminal, Markdown and the report alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+
+def figure(value: float) -> str:
+    return f"{value:,.1f}" if 100 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    for limit, size, unit in ((1e-3, 1e-6, "us"), (1, 1e-3, "ms"), (120, 1, "s"), (7200, 60, "min")):
+        if 0 < abs(seconds) < limit * 0.9995:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds / 3600:,.1f} h" if seconds else "0"
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(items: Sequence[Any], total: int | None = None, most: int = 10) -> str:
+    rest = (len(items) if total is None else total) - len(items[:most])
+    return ", ".join(map(str, items[:most])) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def throughput(found: dict[str, Any] | None) -> str:
+    if not found or found["value"] is None:
+        return "not measured"
+    text = f"{figure(found['value'])} {found['unit'] or ''}".rstrip()
+    if found["low"] is not None and found["high"] is not None:
+        text += f" (95% interval {figure(found['low'])} to {figure(found['high'])})"
+    return f"{text}, the harmonic mean of {found['metric']}" if "metric" in found else text
+
+
+def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings, and lists of them, under dotted names."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+            value = dict(enumerate(value))
+        flat.update(
+            flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+        )
+    return flat

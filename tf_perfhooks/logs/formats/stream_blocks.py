@@ -1,0 +1,115 @@
+"""The fast way through a JSON stream: lines of one shape go from msgspec to NumPy with no Python between.
+
+A decoder made for a shape refuses every other line, and the caller reads those one by one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain
+from operator import attrgetter, itemgetter
+from typing import Any, Callable, Literal, NamedTuple
+
+import msgspec
+import numpy as np
+
+from ..log import DTYPES, NUMBER, Contents, Level, level_of, position
+from ..source import Chunk
+from ..table import Array, Block, objects
+
+_PREFIX = b"DLLL "
+_FEWEST_LINES = 32
+_MOST_SHAPES = 8
+_KINDS = (float, int, bool, str, type(None))
+_REFUSALS = (ValueError, RecursionError)
+
+
+class _Shape(NamedTuple):
+    level: Level
+    keys: tuple[str, ...]
+    kinds: tuple[type, ...]
+
+
+def _shape_of(line: bytes) -> _Shape | None:
+    try:
+        record = msgspec.json.decode(line[len(_PREFIX) :])
+        level, data = level_of(record["step"]), record["data"]
+        shape = _Shape(level, tuple(data), tuple(map(type, data.values())))
+        if (level == NUMBER or isinstance(level, int)) and all(kind in _KINDS for kind in shape.kinds):
+            _decoder(shape)
+            return shape
+    except (*_REFUSALS, LookupError, TypeError, AttributeError):
+        pass
+    return None
+
+
+@lru_cache(maxsize=64)
+def _decoder(shape: _Shape) -> Callable[[bytes], Any]:
+    fields = [(f"_{index}", kind) for index, kind in enumerate(shape.kinds)]
+    names = {field: key for (field, _), key in zip(fields, shape.keys)}
+    data = msgspec.defstruct("Data", fields, rename=names, forbid_unknown_fields=True, gc=False)
+    step: Any = float if isinstance(shape.level, str) else tuple[(float,) * shape.level]  # type: ignore[misc]
+    record = msgspec.defstruct(
+        "Record", [("timestamp", str), ("type", Literal["LOG"]), ("step", step), ("data", data)], gc=False
+    )
+    return msgspec.json.Decoder(record).decode
+
+
+class BlockReader:
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+
+    def read(self, chunk: Chunk) -> Sequence[int]:
+        """Takes the lines of the chunk's common shapes, and returns the indices of the others."""
+        lines, left = chunk.lines, np.arange(len(chunk.lines))
+        tried = set()
+        for attempt in range(_MOST_SHAPES):
+            if len(lines) < _FEWEST_LINES:
+                break
+            shape = _shape_of(lines[(len(lines) // 2 + attempt) % len(lines)])
+            if shape is None or shape in tried:
+                continue
+            tried.add(shape)
+            records, refused = _decode(_decoder(shape), lines)
+            try:
+                block = _block(shape, records, position(chunk.first_line + np.delete(left, refused)))
+            except (ValueError, OverflowError):
+                break
+            if records:
+                self._contents.ranks[0].blocks[shape.level].append(block)
+            lines, left = [lines[index] for index in refused], left[refused]
+            if len(records) * _MOST_SHAPES < len(lines):
+                break
+        return list(left.tolist())
+
+
+def _decode(decode: Callable[[bytes], Any], lines: list[bytes]) -> tuple[list[Any], list[int]]:
+    records: list[Any] = []
+    refused: list[int] = []
+    decoded = map(decode, map(itemgetter(slice(len(_PREFIX), None)), lines))
+    while True:
+        try:
+            records.extend(decoded)  # keeps what came before a refusal, and goes on after it
+            return records, refused
+        except _REFUSALS:
+            refused.append(len(records) + len(refused))
+
+
+def _block(shape: _Shape, records: list[Any], positions: Array) -> Block:
+    count = len(records)
+    time = np.fromiter(map(float, map(attrgetter("timestamp"), records)), np.float64, count)
+    steps = map(attrgetter("step"), records)
+    width = shape.level if isinstance(shape.level, int) else 1
+    step = np.fromiter(
+        steps if shape.level == NUMBER else chain.from_iterable(steps), np.float64, count * width
+    )
+    data = list(map(attrgetter("data"), records))
+    columns: dict[str, Array | None] = {}
+    for index, (key, kind) in enumerate(zip(shape.keys, shape.kinds)):
+        values = map(attrgetter(f"_{index}"), data)
+        if kind in DTYPES:
+            columns[key] = np.fromiter(values, DTYPES[kind], count)
+        else:
+            columns[key] = objects(list(values)) if kind is str else None
+    return Block(positions, time, step.reshape(count, width), columns)

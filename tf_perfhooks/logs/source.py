@@ -1,0 +1,100 @@
+"""A file, gzip file or stdin as chunks of whole lines, within fixed limits."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import json
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any, NamedTuple, cast
+
+import msgspec
+import numpy as np
+
+from ..core.problems import InputError
+
+LINE_BITS = 24
+MAX_LINE = 1 << LINE_BITS
+MAX_NESTING = 200
+CHUNK = 1 << 18
+
+_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?', re.DOTALL)
+_decode = msgspec.json.Decoder().decode
+_decode_leniently = json.JSONDecoder(strict=False).raw_decode
+
+
+class Chunk(NamedTuple):
+    first_line: int
+    lines: list[bytes]
+
+
+class Source:
+    """Iterates once over the chunks of a path, or of stdin for `-`."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.name = "stdin" if path == "-" else path
+        self.lines = 0
+        self.cut = False  # a gzip stream that ends early or is corrupt is read as far as it goes
+
+    def __iter__(self) -> Iterator[Chunk]:
+        with nullcontext(sys.stdin.buffer) if self.path == "-" else open(self.path, "rb") as opened:
+            file = cast(io.BufferedReader, opened)
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            unfinished = b""
+            while data := self._read(stream):
+                lines = io.BytesIO(data).readlines()
+                lines[0] = unfinished + lines[0]
+                if len(lines[0]) > MAX_LINE:
+                    raise InputError(f"{self.name}: line {self.lines + 1} is longer than 16 MB")
+                unfinished = b"" if data.endswith(b"\n") else lines.pop()
+                if lines:
+                    yield self._chunk(lines)
+            if unfinished:
+                yield self._chunk([unfinished])
+
+    def _chunk(self, lines: list[bytes]) -> Chunk:
+        self.lines += len(lines)
+        return Chunk(self.lines - len(lines) + 1, lines)
+
+    def _read(self, stream: io.BufferedIOBase) -> bytes:
+        pieces, size = [], 0
+        try:
+            while size < CHUNK and not self.cut and (piece := stream.read1(CHUNK)):
+                pieces.append(piece)
+                size += len(piece)
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            self.cut = True
+        return b"".join(pieces)
+
+
+class TooDeep(Exception):
+    """Nesting beyond `MAX_NESTING`, which the reader refuses rather than skips."""
+
+    def __init__(self, line: int) -> None:
+        super().__init__(f"line {line} is nested deeper than {MAX_NESTING}")
+
+
+def as_text(data: bytes) -> str:
+    return data.decode("utf-8", "replace")
+
+
+def check_nesting(text: str, line: int) -> None:
+    if text.count("[") + text.count("{") > MAX_NESTING:
+        codes = np.frombuffer(_STRING.sub("", text).encode("ascii", "ignore"), np.uint8) | 0x20  # [ to {
+        moves = (codes == ord("{")).astype(np.int8) - (codes == ord("}"))
+        if moves[moves != 0].cumsum(dtype=np.int32).max(initial=0) > MAX_NESTING:
+            raise TooDeep(line)
+
+
+def parse_json(text: str, line: int) -> tuple[Any, int]:
+    """The JSON value that `text` starts with, bare NaN included, and where it ends. Raises ValueError."""
+    check_nesting(text, line)
+    try:
+        return _decode(text), len(text)
+    except ValueError:
+        return _decode_leniently(text)
