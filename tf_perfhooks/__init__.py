@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .core.problems import ProfilerWarning as ProfilerWarning
     from .frameworks.callback import ProfilerCallback as ProfilerCallback
     from .frameworks.hook import ProfilerHook as ProfilerHook
+    from .frameworks.marks import mark as mark
     from .logs import Run as Run
     from .logs import read_log as read_log
     from .measure.comm_logger import CommLogger as CommLogger
@@ -29,6 +30,7 @@ _HOMES = {
     "ProfilerWarning": ".core.problems",
     "Run": ".logs",
     "SimpleTimer": ".measure.timers",
+    "mark": ".frameworks.marks",
     "read_log": ".logs",
     "run_folder": ".measure.run_folder",
 }

@@ -47,6 +47,17 @@ def current_place() -> Place:
     return _tf_config_place() or Place(_launcher_rank())
 
 
+def strategy_layout(strategy: Any = None) -> tuple[int, int]:
+    """The processes of a `tf.distribute` strategy, by default the one in scope, and the replicas of each."""
+    if strategy is None and hasattr(sys.modules.get("tensorflow"), "distribute"):
+        strategy = sys.modules["tensorflow"].distribute.get_strategy()
+    total = getattr(strategy, "num_replicas_in_sync", 1)
+    if total == 1:
+        return 1, 1
+    local = len(strategy.extended.worker_devices)
+    return max(total // local, 1), local
+
+
 def launch_token() -> str | None:
     """Tells this launch's files from those of another that overlaps it in time."""
     for name in _LAUNCH_VARIABLES:

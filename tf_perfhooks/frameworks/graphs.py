@@ -1,0 +1,156 @@
+"""Reads a TensorFlow graph: what a run executes, its allreduces, and what a step adds to a running mean."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+ITERATOR_READS = frozenset({"IteratorGetNext", "IteratorGetNextSync"})
+BATCH_SOURCES = ITERATOR_READS | {"IteratorGetNextAsOptional"}
+CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+_BRANCHES = frozenset({"If", "StatelessIf"})
+_WITH_BODIES = CALLS | _BRANCHES | {"While", "StatelessWhile", "Case", "StatelessCase"}
+_ALLREDUCES = frozenset({"HorovodAllreduce", "HorovodGroupedAllreduce"})
+_COPIES = frozenset({"Identity", "Cast"})
+_REPLICA_SUMS = frozenset({"AddN", "AddV2", "CollectiveReduce", "CollectiveReduceV2", "NcclAllReduce"})
+
+
+class Unmeasurable(Exception):
+    """Its message goes to the log, as the reason for a null."""
+
+
+def ancestors(targets: Iterable[Any], fed: Container[str] = ()) -> set[Any]:
+    """The ops that run when `targets` are fetched and the tensors named in `fed` are fed."""
+    found: set[Any] = set()
+    waiting = list(targets)
+    while waiting:
+        op = waiting.pop()
+        if not isinstance(op, tf.Operation):
+            if fed and op.name in fed:
+                continue
+            op = op.op
+        if op not in found:
+            found.add(op)
+            waiting += [*op.inputs, *op.control_inputs]
+    return found
+
+
+def op_types(op: Any) -> set[str]:
+    """The type of `op`, and those of the ops in its branches, loop body or function."""
+    types = {op.type}
+    waiting = [op.node_def] if op.type in _WITH_BODIES else []
+    seen = set()
+    while waiting:
+        for attribute in waiting.pop().attr.values():
+            for name in (attribute.func.name, *(function.name for function in attribute.list.func)):
+                if name and name not in seen and (function := op.graph._get_function(name)):
+                    seen.add(name)
+                    nodes = function.cached_definition.node_def
+                    types.update(node.op for node in nodes)
+                    waiting += [node for node in nodes if node.op in _WITH_BODIES]
+    return types
+
+
+class Exchange(NamedTuple):
+    """The local gradients that go into a step's allreduces, and the averages that come out."""
+
+    inputs: list[Any]
+    outputs: list[Any]
+
+
+def gradient_exchange(ops: Iterable[Any]) -> Exchange:
+    """Horovod's allreduces among `ops`, seen from outside the branches that they sit in."""
+    found = [op for op in sorted(ops, key=lambda op: op._id) if not _ALLREDUCES.isdisjoint(op_types(op))]
+    if not found:
+        raise Unmeasurable("The step has no Horovod allreduce.")
+    exchanges = [_exchange(op) for op in found]
+    # A scalar, such as a loss that is averaged for display, is no gradient unless there is nothing else.
+    exchanges = [each for each in exchanges if any(x.shape.rank != 0 for x in each.inputs)] or exchanges
+    inputs = [tensor for each in exchanges for tensor in each.inputs]
+    outputs = [tensor for each in exchanges for tensor in each.outputs]
+    if not inputs or not ancestors(inputs).isdisjoint(tensor.op for tensor in outputs):
+        raise Unmeasurable("One allreduce feeds another, so the step's communication is not one stretch.")
+    return Exchange(inputs, outputs)
+
+
+def _exchange(op: Any) -> Exchange:
+    if op.type not in _ALLREDUCES and op.type not in _BRANCHES:
+        raise Unmeasurable("The allreduce is inside a loop or a nested function.")
+    inputs = list(op.inputs)[1:] if op.type in _BRANCHES else list(op.inputs)
+    outputs = list(op.outputs)
+    if (context := op._control_flow_context) is not None:
+        if context.GetWhileContext() is not None:
+            raise Unmeasurable("The allreduce is inside a loop or a nested function.")
+        inputs, outputs = list(_before_switches(inputs)), list(_after_merges(outputs))
+    return Exchange(_numeric(inputs), _numeric(outputs))
+
+
+def _before_switches(tensors: list[Any]) -> Iterator[Any]:
+    for tensor in tensors:
+        op = tensor.op
+        if op._control_flow_context is None and op.type != "Switch":
+            yield tensor
+        else:
+            yield from _before_switches([op.inputs[0]] if op.type == "Switch" else list(op.inputs))
+
+
+def _after_merges(tensors: list[Any]) -> Iterator[Any]:
+    for tensor in tensors:
+        for op in tensor.consumers():
+            if op.type == "Merge" and op._control_flow_context is None:
+                yield op.outputs[0]
+            else:
+                yield from _after_merges(list(op.outputs)[:1] if op.type == "Merge" else list(op.outputs))
+
+
+def _numeric(tensors: list[Any]) -> list[Any]:
+    return [tensor for tensor in tensors if tensor.dtype.is_floating or tensor.dtype.is_complex]
+
+
+def producer(tensor: Any) -> Any:
+    """The op that computes `tensor`, behind any copies and casts."""
+    while tensor.op.type in _COPIES:
+        tensor = tensor.op.inputs[0]
+    return tensor.op
+
+
+def mean_increments(mean: Any) -> tuple[list[Any], list[Any]] | None:
+    """If `mean` is one variable over another, the tensors that the graph adds to the first and the second.
+
+    Their ratio is the step's own value, without the rounding of a float32 sum or the NaN of an earlier step.
+    """
+    division = producer(mean)
+    if division.type not in ("DivNoNan", "RealDiv"):
+        return None
+    totals, counts = (
+        [x for handle in _variables(side) for x in _added_to(handle)] for side in division.inputs
+    )
+    return (totals, counts) if totals and counts else None
+
+
+def _variables(tensor: Any) -> Iterator[Any]:
+    op = producer(tensor)
+    if op.type == "ReadVariableOp":
+        yield op.inputs[0]
+    elif op.type == "VariableV2":
+        yield op.outputs[0]
+    elif op.type in _REPLICA_SUMS or op.type == "Maximum":
+        for side in op.inputs if op.type.startswith("Add") else [op.inputs[0]]:
+            yield from _variables(side)
+
+
+def _added_to(handle: Any) -> Iterator[Any]:
+    for op in handle.consumers():
+        if op.type in ("AssignAddVariableOp", "AssignAdd"):
+            yield op.inputs[1]
+        elif op.type == "AssignVariableOp" and (addition := producer(op.inputs[1])).type == "AddV2":
+            old, new = addition.inputs
+            if (read := producer(old)).type == "ReadVariableOp" and read.inputs[0] is handle:
+                yield new
+
+
+def first_batched(tensors: Iterable[Any]) -> Any:
+    """The first tensor that has a leading dimension, or None."""
+    return next((x for x in tensors if x.shape.rank != 0 and x.dtype not in (tf.variant, tf.resource)), None)

@@ -1,0 +1,256 @@
+"""The profiler of Estimators and monitored sessions."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import tensorflow as tf
+
+from ..core import keys
+from ..measure.outlet import Folder
+from ..measure.ranks import current_place, strategy_layout
+from ..measure.recorder import Recorder
+from ..measure.segment import NO_PARTS, Plan, Segment
+from ..measure.stopwatch import Stopwatch
+from . import estimator, session_graph, stamps
+from .graphs import BATCH_SOURCES, ancestors
+from .session_probe import SessionProbe, Wanted
+from .session_tensors import named_tensors
+
+_v1 = tf.compat.v1
+
+
+class _Graph:
+    """One `begin` and its sessions. A hook on both specs of `train_and_evaluate` has two at once."""
+
+    def __init__(self, mode: str, call: estimator.EstimatorCall | None, wanted: Wanted, plan: Plan) -> None:
+        self.graph = _v1.get_default_graph()
+        self.mode, self.call, self.wanted, self.plan = mode, call, wanted, plan
+        self.global_step = _v1.train.get_global_step()
+        self.stop_hooks = [hook for hook in estimator.sibling_hooks() if type(hook).__name__ in _STOP_HOOKS]
+        self.is_new = True
+        self.has_gradients = False
+
+
+class _Session:
+    def __init__(self, graph: _Graph, segment: Segment) -> None:
+        self.graph, self.segment = graph, segment
+        self.stopwatch = Stopwatch()
+        #: For each kind of run, its probe and its arguments, or None if it is no step.
+        self.probes: dict[Any, tuple[SessionProbe | None, Any] | None] = {}
+        self.running: tuple[SessionProbe | None, Any] | None = None
+
+
+_STOP_HOOKS = ("StopAtStepHook", "_StopAfterNEvalsHook")
+
+
+class ProfilerHook(Recorder, _v1.train.SessionRunHook):  # type: ignore[misc,name-defined]
+    """Measures `Estimator.train`, `evaluate` and `predict`, and monitored sessions.
+
+    `metrics` names extra tensors to log. `mode` says that a session of the user's own evaluates or predicts.
+    """
+
+    def __init__(
+        self,
+        out_dir: Folder,
+        batch_size: int | None = None,
+        log_every: int = 10,
+        warmup_steps: int = 20,
+        *,
+        metrics: Mapping[str, Any] | None = None,
+        mode: str = keys.TRAIN,
+        **options: Any,
+    ) -> None:
+        super().__init__(out_dir, batch_size, log_every, warmup_steps, **options)
+        if metrics is not None and not isinstance(metrics, Mapping):
+            raise TypeError(f'metrics must be a mapping such as {{"dice": "dice_loss:0"}}, not {metrics!r}')
+        if mode not in keys.PREFIXES:
+            raise ValueError(f"mode is one of {', '.join(keys.PREFIXES)}, not {mode!r}")
+        self._metrics, self._mode = dict(metrics or {}), mode
+        self._names_are_checked = False
+        self._begun: _Graph | None = None
+        self._sessions: list[_Session] = []
+        self._recovering: list[_Graph] = []
+
+    def begin(self) -> None:
+        call = estimator.current_call()
+        mode = call.mode if call else self._mode
+        metrics, samples = named_tensors(self._metrics, self.settings.samples, not self._names_are_checked)
+        self._names_are_checked = True
+        workers, replicas = strategy_layout(call.strategy if call else None)
+        iterators = [hook._iterator for hook in estimator.sibling_hooks() if hasattr(hook, "_iterator")]
+        spec = getattr(iterators[0], "element_spec", None) if iterators else None
+        is_distributed = (current_place().size or workers * replicas) > 1
+        weights = tuple((variable.name, str(variable.shape)) for variable in _v1.trainable_variables())
+        plan = Plan(mode, call.model_dir if call else weights, workers=workers, batch_shares=(replicas,))
+        self._begun = _Graph(mode, call, Wanted(metrics, samples, spec, replicas, is_distributed), plan)
+        self.note_setup()
+        for listener in call.evaluators if call else ():
+            self._leave_out_evaluations(listener)
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        """Also follows a recovery, which has no `begin`."""
+        graph, self._begun = self._begun or self._recovering[-1], None
+        self._recovering.clear()
+        step = None if graph.global_step is None else int(session.run(graph.global_step))
+        plan = graph.plan._replace(global_step=step, total_steps=_steps_to_run(graph.stop_hooks, step))
+        state = _Session(graph, self.open_segment(plan, restarted=graph.is_new and not step))
+        graph.is_new = False
+        self._sessions.append(state)
+        self._watch(session, state)
+
+    def before_run(self, run_context: Any) -> Any:
+        state = self._sessions[-1]
+        arguments = run_context.original_args
+        kind = state.graph.call is not None or _kind_of_run(arguments)
+        try:
+            running = state.probes[kind]
+        except KeyError:
+            running = state.probes[kind] = self._probe(state, arguments)
+        state.running = running
+        if running is None:
+            return None
+        state.segment.start()
+        return running[1]
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        state = self._sessions[-1]
+        segment = state.segment
+        if state.running is None or not segment.is_open:
+            return
+        seconds = segment.lap()
+        values: dict[str, Any] = {}
+        count, parts = None, NO_PARTS
+        try:
+            if probe := state.running[0]:
+                feeds = run_context.original_args.feed_dict
+                values, count, parts = probe.read(run_values.results, feeds, state.stopwatch)
+        except Exception as error:
+            self.warn_once("read", f"reading a step failed with {error!r}. Training goes on.")
+        segment.record(values, self.sample_check.samples(count), seconds, parts)
+        if self.settings.histograms_every:
+            self.log_histograms(segment, 1, lambda: _weights(run_context.session))
+
+    def end(self, session: Any) -> None:
+        self.close_segment(self._sessions.pop().segment, clean=True)
+
+    def _watch(self, session: Any, state: _Session) -> None:
+        """Hooks hear neither when the graph really runs, among the other hooks, nor of an exception."""
+        execute, close, timed = (
+            getattr(session, "_call_tf_sessionrun", None),
+            session.close,
+            state.stopwatch.call,
+        )
+
+        def timed_execute(options: Any, feeds: Any, fetches: Any, targets: Any, metadata: Any) -> Any:
+            if metadata is None:  # another hook's own run
+                return execute(options, feeds, fetches, targets, metadata)  # type: ignore[misc]
+            return timed(execute, options, feeds, fetches, targets, metadata)  # type: ignore[arg-type]
+
+        def noticed_close() -> None:
+            vars(session).pop("_call_tf_sessionrun", None)
+            vars(session).pop("close", None)
+            if state in self._sessions:
+                self._sessions.remove(state)
+                self._recovering.append(state.graph)
+                self.close_segment(state.segment, clean=_was_abandoned())
+            close()
+
+        if execute and self.settings.breakdown:
+            session._call_tf_sessionrun = timed_execute
+        session.close = noticed_close
+
+    def _leave_out_evaluations(self, listener: Any) -> None:
+        evaluate = listener._evaluate
+
+        def evaluate_off_the_clock(*arguments: Any) -> Any:
+            with self.left_out(keys.EVAL):
+                return evaluate(*arguments)
+
+        listener._evaluate = evaluate_off_the_clock
+
+    def _probe(self, state: _Session, arguments: Any) -> tuple[SessionProbe | None, Any] | None:
+        graph = state.graph
+        try:
+            fetched = [graph.graph.as_graph_element(x) for x in _flat(arguments.fetches)]
+            fed = {graph.graph.as_graph_element(x).name for x in _flat(list(arguments.feed_dict or ()))}
+        except (TypeError, ValueError, KeyError):  # the run itself is about to say what is wrong with it
+            return None
+        ops = ancestors(fetched, fed)
+        if graph.call is None and not _is_step(graph, ops, fed):
+            return None
+        try:
+            loss = graph.call.loss if graph.call else session_graph.find_loss(graph.graph, ops, fetched)
+            with _extended(graph.graph):
+                probe = SessionProbe(ops, fed, loss, graph.wanted, self.settings, state.segment)
+        except Exception as error:
+            if callable(self.settings.samples) and not state.segment.run.step:
+                raise ValueError(f"samples= failed on the batch's tensors: {error!r}") from error
+            self.warn_once(
+                "probe", f"only step times are logged, since reading the graph failed with {error!r}."
+            )
+            return None, None
+        return probe, _v1.train.SessionRunArgs(probe.fetches)
+
+
+@contextmanager
+def _extended(graph: Any) -> Iterator[None]:
+    """Lets ops be added after `begin`: only the run's fetches tell which ops a step executes."""
+    was_final = graph.finalized
+    graph._unsafe_unfinalize()
+    try:
+        with graph.as_default(), graph.control_dependencies(None), graph.name_scope(stamps.SCOPE):
+            yield
+    finally:
+        if was_final:
+            graph.finalize()
+
+
+def _is_step(graph: _Graph, ops: set[Any], fed: set[str]) -> bool:
+    if graph.mode != keys.TRAIN:
+        return bool(fed) or any(op.type in BATCH_SOURCES for op in ops)
+    if session_graph.has_gradients(ops) and session_graph.writes_variables(ops):
+        graph.has_gradients = True
+        return True
+    # Beside runs that accumulate gradients, the run that applies them has no batch, and is no step.
+    return not graph.has_gradients and session_graph.updates_model(graph.graph, ops)
+
+
+def _flat(structure: Any) -> list[Any]:
+    return [x for x in tf.nest.flatten(structure, expand_composites=False) for x in _components(x)]
+
+
+def _components(x: Any) -> list[Any]:
+    if isinstance(x, (tf.SparseTensor, tf.IndexedSlices, tf.RaggedTensor)):
+        return [part for part in tf.nest.flatten(x, expand_composites=True) if part is not None]
+    return [x]
+
+
+def _kind_of_run(arguments: Any) -> Any:
+    fetches, feeds = arguments.fetches, arguments.feed_dict
+    flat = [fetches] if type(fetches) is tf.Operation else tf.nest.flatten(fetches)
+    if feeds:
+        flat += [None, *feeds]
+    return tuple([x if type(x) is str else id(x) for x in flat])
+
+
+def _steps_to_run(stop_hooks: list[Any], step: int | None) -> int | None:
+    for hook in stop_hooks:
+        if count := getattr(hook, "_num_evals", None) or getattr(hook, "_num_steps", None):
+            return int(count)
+        if getattr(hook, "_last_step", None) and step is not None:
+            return max(int(hook._last_step) - step, 0)
+    return None
+
+
+def _was_abandoned() -> bool:
+    """Whether the session is closing because the user has stopped reading `predict`'s generator."""
+    return sys.exc_info()[0] is GeneratorExit
+
+
+def _weights(session: Any) -> Any:
+    variables = session.graph.get_collection(_v1.GraphKeys.TRAINABLE_VARIABLES)
+    return zip((variable.name.rpartition(":")[0] for variable in variables), session.run(variables))

@@ -1,0 +1,221 @@
+"""Notes each Keras step's own losses, samples and stamps in private variables, on the TensorFlow backend.
+
+The model's step is wrapped for the length of a call. A function that was traced before is never traced again,
+since that would restart its seeded random ops. It then writes nothing here, and `KerasMeans` serves instead.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from typing import Any, Callable, NamedTuple
+
+import tensorflow as tf
+
+from ..core import keys
+from ..core.values import plain
+from ..measure.samples import leading_dimension
+from . import stamps
+from .graphs import BATCH_SOURCES, CALLS, Unmeasurable, first_batched, mean_increments, producer
+
+_METHODS = {keys.TRAIN: "train", keys.EVAL: "test", keys.PREDICT: "predict"}
+STAMPS = 4  # before the batch is read, after it, after the last local gradient, after the allreduce
+
+
+class Layout(NamedTuple):
+    """A row holds the samples, the stamps, each mean's total and count, and then the other values."""
+
+    counter: Any
+    means: tuple[str, ...]
+    others: tuple[str, ...]
+    #: Whether some of the step's results are in neither.
+    is_partial: bool
+    no_communication: str | None
+
+
+class Step(NamedTuple):
+    values: dict[str, Any]
+    count: float | None
+    stamps: list[float]
+    layout: Layout | None
+
+
+class _Table:
+    """A count of steps and the rows of the last few, in one vector, for one replica."""
+
+    def __init__(self, layout: Layout, width: int, depth: int) -> None:
+        self.layout, self.width, self.depth = layout, width, depth
+        self.variable = stamps.private_vector(1 + width * depth)
+        self.seen = 0.0
+
+    def append(self, row: list[Any]) -> None:
+        old = self.variable.read_value()
+        if self.depth == 1:
+            self.variable.assign(stamps.packed([old[0] + 1, *row]), read_value=False)
+        else:
+            self.variable.assign(tf.concat([old[:1] + 1, old[1 + self.width :], stamps.packed(row)], 0))
+
+    def new_rows(self) -> list[list[float]]:
+        vector = stamps.read_vector(self.variable)
+        new, self.seen = int(vector[0] - self.seen), vector[0]
+        if new == 1:
+            return [vector[-self.width :]]
+        starts = range(len(vector) - new * self.width, len(vector), self.width) if new <= self.depth else ()
+        return [vector[start : start + self.width] for start in starts]
+
+
+# A traced function outlives the callback that was there for its trace, and serves later ones.
+_tables: weakref.WeakKeyDictionary[Any, dict[str, dict[Any, _Table]]] = weakref.WeakKeyDictionary()
+
+
+class KerasProbe:
+    def __init__(self, model: Any, mode: str, counter: Any, on_error: Callable[[Exception], None]) -> None:
+        self._model, self._mode, self._counter, self._on_error = model, mode, counter, on_error
+        self._counter_id = getattr(counter, "__code__", counter)
+        self._tables = _tables.setdefault(model, {}).setdefault(mode, {})
+        self._method = f"{_METHODS[mode]}_step"
+        self._depth = int(
+            plain(getattr(model, "_steps_per_execution", None) or model.steps_per_execution or 1)
+        )
+        self._eager_counts: list[Any] = []
+        self._original = vars(model).get(self._method)
+        for table in self._tables.values():
+            table.new_rows()
+
+    def attach(self, *, with_stamps: bool) -> None:
+        self._has_stamps = with_stamps and self._mode == keys.TRAIN and self._depth == 1
+        model, step = self._model, getattr(self._model, self._method)
+        if hasattr(step, "perfhooks_probe"):  # left by a call that raised
+            step.perfhooks_probe.detach()
+            self._original, step = vars(model).get(self._method), getattr(model, self._method)
+
+        def probed_step(data: Any) -> Any:
+            data, arrival = self._before(data)
+            results = step(data)
+            self._after(data, arrival, results)
+            return results
+
+        probed_step.perfhooks_probe = self  # type: ignore[attr-defined]
+        vars(model)[self._method] = probed_step  # past Keras's tracking of attributes
+        function = getattr(model, f"{_METHODS[self._mode]}_function")
+        if hasattr(model, "_make_function") and self._mode != keys.PREDICT and _is_untraced(function):
+            getattr(model, f"make_{_METHODS[self._mode]}_function")(force=True)  # Keras 3 has bound the step
+
+    def detach(self) -> None:
+        if getattr(vars(self._model).get(self._method), "perfhooks_probe", None) is self:
+            del vars(self._model)[self._method]
+            if self._original is not None:
+                vars(self._model)[self._method] = self._original
+
+    def new_steps(self) -> list[Step]:
+        """The steps since the last call, summed over this process's replicas."""
+        if self._eager_counts:
+            counts, self._eager_counts = self._eager_counts, []
+            return [Step({}, count, [], None) for count in counts]
+        replicas, layout = [], None
+        for table in self._tables.values():
+            if rows := table.new_rows():
+                replicas.append(rows)
+                layout = layout or table.layout
+        if layout is None:
+            return []
+        return [self._step(layout, rows) for rows in zip(*replicas)]
+
+    def _step(self, layout: Layout, rows: tuple[list[float], ...]) -> Step:
+        row = rows[0] if len(rows) == 1 else [sum(column) for column in zip(*rows)]
+        values: dict[str, Any] = {}
+        at = 1 + STAMPS
+        for name in layout.means:
+            values[name] = row[at] / row[at + 1] if row[at + 1] else None
+            at += 2
+        if layout.others:  # Keras reports the first replica's
+            values.update(zip(layout.others, rows[0][at:]))
+        is_counted = row[0] >= 0 and layout.counter == self._counter_id
+        count = None if not is_counted else int(row[0]) if row[0] % 1 == 0 else row[0]
+        return Step(values, count, rows[0][1 : 1 + STAMPS], layout)
+
+    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    def _before(self, data: Any) -> tuple[Any, list[Any]]:
+        if tf.executing_eagerly() or not self._has_stamps or stamps.in_xla():
+            return data, [math.nan] * 2
+        try:
+            with tf.name_scope(stamps.SCOPE):
+                return _stamp_arrival(data)
+        except Exception as error:
+            self._on_error(error)
+            return data, [math.nan] * 2
+
+    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    def _after(self, data: Any, arrival: list[Any], results: Any) -> None:
+        try:
+            if not tf.executing_eagerly():
+                with tf.name_scope(stamps.SCOPE):
+                    self._trace_row(data, arrival, results if self._mode != keys.PREDICT else {})
+            elif not tf.distribute.has_strategy():
+                self._eager_counts.append(
+                    plain(self._counter(data)) if self._counter else leading_dimension(data)
+                )
+        except Exception as error:
+            self._on_error(error)
+
+    def _trace_row(self, data: Any, arrival: list[Any], results: Any) -> None:
+        graph = tf.compat.v1.get_default_graph()
+        exchange, no_communication = [math.nan] * 2, None
+        if tf.is_tensor(arrival[1]):
+            try:
+                exchange = stamps.communication_stamps(graph.get_operations())
+            except Unmeasurable as reason:
+                no_communication = str(reason)
+        means, others = {}, {}
+        results = results if isinstance(results, dict) else {}
+        for name, value in results.items():
+            if getattr(value, "graph", None) is graph and value.shape.rank == 0 and value.dtype != tf.string:
+                if increments := mean_increments(value):
+                    means[name] = [sum(side[1:], side[0]) for side in increments]
+                elif producer(value).type not in CALLS:  # a nested function may be hiding a running mean
+                    others[name] = value
+        is_partial = len(means) + len(others) < len(results)
+        layout = Layout(self._counter_id, tuple(means), tuple(others), is_partial, no_communication)
+        row = [
+            self._count(data),
+            *arrival,
+            *exchange,
+            *(x for pair in means.values() for x in pair),
+            *others.values(),
+        ]
+        replica = getattr(tf.distribute.get_replica_context(), "_replica_id", 0)
+        key = (layout, self._depth, replica if isinstance(replica, int) else 0)
+        if key not in self._tables:
+            self._tables[key] = _Table(layout, len(row), self._depth)
+        self._tables[key].append(row)
+
+    def _count(self, data: Any) -> Any:
+        if self._counter:
+            return tf.reduce_sum(tf.cast(self._counter(data), tf.float64))
+        batch = first_batched(x for x in tf.nest.flatten(data) if tf.is_tensor(x))
+        if isinstance(batch, tf.RaggedTensor):
+            return batch.nrows()
+        return -1 if batch is None else stamps.leading_dimension(batch)
+
+
+def _stamp_arrival(data: Any) -> tuple[Any, list[Any]]:
+    """Stamps both sides of the read, and holds the step back until then, so that no stamp can run late."""
+    reads = [op for op in tf.compat.v1.get_default_graph().get_operations() if op.type in BATCH_SOURCES]
+    asked = math.nan
+    if reads:
+        asked = stamps.stamp()
+        for read in reads:
+            read._add_control_input(asked.op)
+    dense = [x for x in tf.nest.flatten(data) if isinstance(x, tf.Tensor)]
+    arrived = stamps.stamp([*reads, *(tf.identity(x).op for x in dense[:1])])
+    with tf.control_dependencies([arrived.op]):
+        gated = tf.nest.map_structure(lambda x: tf.identity(x) if isinstance(x, tf.Tensor) else x, data)
+    return gated, [asked, arrived]
+
+
+def _is_untraced(function: Any, depth: int = 4) -> bool:
+    """Looks through the closures in which Keras 3 keeps its `tf.function`s."""
+    if hasattr(function, "experimental_get_tracing_count"):
+        return not function.experimental_get_tracing_count() and not function._list_all_concrete_functions()
+    cells = getattr(function, "__closure__", None) if depth else None
+    return all(_is_untraced(cell.cell_contents, depth - 1) for cell in cells or ())

@@ -1,0 +1,38 @@
+"""Marks the parts of a hand-written step from inside a `tf.function`."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+import tensorflow as tf
+
+from ..measure import loop_step
+from ..measure.sync import sync_devices
+from . import stamps
+
+_PARTS = ("input", "compute", "communication")
+_variables: dict[str, Any] = {}
+
+
+@tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+def mark(part: str, tensors: Any) -> None:
+    """Says that `part` of the step ends when `tensors` are ready. It began at the mark before.
+
+    It delays no op, and does nothing under XLA.
+    """
+    if part not in _PARTS:
+        raise ValueError(f"a mark ends one of {', '.join(_PARTS)}, not {part!r}")
+    if tf.executing_eagerly():
+        sync_devices()
+        loop_step.eager_marks[part] = time.time()
+    elif tf.inside_function() and not stamps.in_xla():
+        ready = [x for x in tf.nest.flatten(tensors, expand_composites=True) if tf.is_tensor(x)]
+        if not ready:
+            raise ValueError(f"mark({part!r}, ...) needs the tensors that end the part")
+        if part not in _variables:
+            with tf.device("/device:CPU:0"):
+                variable = _variables[part] = stamps.private_vector(1)
+            loop_step.graph_marks[part] = lambda: stamps.read_vector(variable)[0]
+        with tf.name_scope(stamps.SCOPE):
+            _variables[part].assign(stamps.stamp_when_ready(ready)[None], read_value=False)

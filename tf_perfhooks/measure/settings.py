@@ -1,0 +1,91 @@
+"""The options that the profiler, the hook and the callback share, checked before the first step."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+from dataclasses import dataclass
+from typing import Any, Callable
+
+from ..core.masking import mask
+from ..core.values import plain
+
+
+@dataclass
+class Settings:
+    batch_size: int | None
+    log_every: int
+    warmup_steps: int
+    model_name: str | None
+    unit: str
+    samples: str | Callable[[Any], Any] | None
+    world_size: int | None
+    breakdown: bool
+    flops_per_sample: float | None
+    peak_flops: float | None
+    system_interval: float | None
+    histograms_every: int | None
+
+    def __post_init__(self) -> None:
+        self.log_every = whole_number("log_every", self.log_every, least=1)
+        self.warmup_steps = whole_number("warmup_steps", self.warmup_steps, least=0)
+        for name in ("batch_size", "world_size", "histograms_every"):
+            if getattr(self, name) is not None:
+                setattr(self, name, whole_number(name, getattr(self, name), least=1))
+        for name in ("flops_per_sample", "peak_flops", "system_interval"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, numbers.Real) and float(value) > 0):
+                raise ValueError(f"{name} must be a number above 0, or None, not {value!r}")
+        if self.peak_flops and not self.flops_per_sample:
+            raise ValueError("peak_flops needs flops_per_sample too")
+        if not (isinstance(self.unit, str) and self.unit.isidentifier()) or self.unit == "steps":
+            raise ValueError(
+                f"unit must be one word for a batch's items, such as 'tokens', not {self.unit!r}"
+            )
+        if self.unit == "tokens" and self.samples is None:
+            raise ValueError(
+                "unit='tokens' needs samples=, a function of the batch or a tensor name that counts its "
+                "tokens, since a batch's leading dimension counts sequences"
+            )
+
+    def logged(self) -> dict[str, Any]:
+        names = (
+            "unit",
+            "batch_size",
+            "warmup_steps",
+            "log_every",
+            "breakdown",
+            "flops_per_sample",
+            "peak_flops",
+        )
+        return {name: plain(getattr(self, name)) for name in names}
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    number = operator.index(value)
+    if number < least:
+        raise ValueError(f"{name} must be at least {least}, not {number}")
+    return number
+
+
+def refuse_unknown(options: dict[str, Any]) -> None:
+    if "global_batch_size" in options:
+        raise TypeError(
+            "global_batch_size is not accepted: in NVIDIA's hook it really meant the batch of one rank. "
+            "Pass batch_size=, the number that you batch by, not multiplied by the Horovod size."
+        )
+    if options:
+        raise TypeError(f"unexpected keyword argument {next(iter(options))!r}")
+
+
+def masked_parameters(parameters: Any) -> dict[str, Any]:
+    """The user's parameters as they are now, without their secrets."""
+    values = {} if parameters is None else plain(parameters)
+    if not isinstance(values, dict):
+        raise TypeError(
+            "parameters must be a mapping, an argparse.Namespace or a dataclass, "
+            f"not {type(parameters).__name__}"
+        )
+    return {str(key): value for key, value in mask(values).items()}
