@@ -6,26 +6,13 @@ import os
 import shutil
 import stat
 import threading
-import weakref
 from collections import deque
 from contextlib import suppress
 
+from ..core.lifecycle import watch_forks
 from ..core.problems import warn
 
 _BACKLOG_LINES = 50_000
-_lock = threading.RLock()
-
-
-def _renew_after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()
-    for file in _files:
-        file._backlog.clear()  # the parent will write it
-
-
-_files: weakref.WeakSet[AppendFile] = weakref.WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_after_fork)
 
 
 def _version(status: os.stat_result) -> tuple[int, int]:
@@ -39,18 +26,29 @@ class AppendFile:
     held at construction is dropped at the first line, unless another writer has got there first.
     """
 
-    def __init__(self, path: str | os.PathLike[str], replace: bool = False) -> None:
+    def __init__(self, path: str | os.PathLike[str], replace: bool = False, binary: bool = False) -> None:
         self.path = os.path.abspath(path)
         self._fd: int | None = None
         self._ready_fd: int | None = None  # `_fd` while nothing is waiting in the backlog
-        self._backlog: deque[bytes] = deque()
-        self._draining = False
+        self._binary = binary
+        self._checked_size = -1
         self._warned = False
         self._stale = None
         if replace:
             with suppress(OSError):
                 self._stale = _version(os.stat(self.path))
-        _files.add(self)
+        self.after_fork()
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()
+        self._backlog: deque[bytes] = deque()
+        self._draining = False
+        self._is_mid_line = False  # the backlog starts with the rest of a line that is half written
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._backlog)
 
     def write(self, line: bytes) -> None:
         fd = self._ready_fd
@@ -61,32 +59,36 @@ class AppendFile:
                 written = 0
             if written == len(line):
                 return
-            line = line[written:]
-        with _lock:
+            line, self._is_mid_line = line[written:], bool(written)
+        with self._lock:
             if len(self._backlog) < _BACKLOG_LINES:
                 self._backlog.append(line)
             self._drain()
 
     def check(self) -> None:
         """Writes what is waiting, and brings the file back whole if it has been deleted."""
-        with _lock:
+        with self._lock:
             try:
-                if self._fd is not None and not os.path.exists(self.path) and not os.fstat(self._fd).st_nlink:
-                    self._restore(self._fd)
+                if self._fd is not None:
+                    status = os.fstat(self._fd)
+                    is_deleted = not status.st_nlink and not os.path.exists(self.path)
+                    if is_deleted and status.st_size != self._checked_size:  # else it was done with
+                        self._restore(self._fd)
+                    self._checked_size = status.st_size
             except OSError as error:
                 self._warn(error)
             if self._backlog:
                 self._drain()
 
     def fileno(self) -> int:
-        with _lock:
+        with self._lock:
             if self._fd is None:
                 self._fd = self._open()
             return self._fd
 
     def close(self) -> None:
         """Closes the file. A later line opens it again, and appends."""
-        with _lock:
+        with self._lock:
             self.check()
             fd, self._fd, self._ready_fd = self._fd, None, None
             if fd is not None:
@@ -105,10 +107,11 @@ class AppendFile:
             while self._backlog:
                 line = self._backlog[0]
                 written = os.write(fd, line)
-                if written == len(line):
-                    self._backlog.popleft()
-                else:
+                self._is_mid_line = written < len(line)
+                if self._is_mid_line:
                     self._backlog[0] = line[written:]
+                else:
+                    self._backlog.popleft()
             self._ready_fd = fd
         except OSError as error:
             self._warn(error)
@@ -124,7 +127,7 @@ class AppendFile:
         if stat.S_ISREG(status.st_mode) and status.st_size:
             if _version(status) == stale:
                 os.ftruncate(fd, 0)
-            else:
+            elif not self._binary and not self._is_mid_line:
                 os.lseek(fd, -1, os.SEEK_END)
                 if os.read(fd, 1) != b"\n":  # a killed writer's last line must not swallow our first
                     self._backlog.appendleft(b"\n")

@@ -2,30 +2,18 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
-import weakref
 from collections.abc import Mapping
 from datetime import datetime
 from queue import SimpleQueue
 from time import monotonic
 from typing import Any
 
+from ..core.lifecycle import watch_forks
 from ..core.problems import warn
-from .base import Wrapper
-from .steps import is_summary_or_parameters
-
-_all: weakref.WeakSet[Background] = weakref.WeakSet()
-
-
-def _renew_after_fork() -> None:
-    for background in _all:
-        background._renew(forked=True)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_after_fork)
+from .base import Wrapper, failure
+from .steps import RECURRING, kind_of
 
 
 class Background(Wrapper):
@@ -43,7 +31,10 @@ class Background(Wrapper):
         self._capacity = capacity
         self._patience = patience
         self._renew(forked=False)
-        _all.add(self)
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        self._renew(forked=True)
 
     def _renew(self, forked: bool) -> None:
         """A forked child starts empty: what was waiting is the parent's to write, and to flush."""
@@ -59,7 +50,7 @@ class Background(Wrapper):
         self._said: set[str] = set()
 
     def log(self, timestamp: datetime, elapsedtime: float, step: Any, data: Mapping[str, Any]) -> None:
-        if self._calls.qsize() >= self._capacity and not is_summary_or_parameters(step):
+        if self._calls.qsize() >= self._capacity and kind_of(step, data) in RECURRING:
             self.dropped += 1
             return
         # Copies, since the caller may refill its list and dict for the next step.
@@ -98,10 +89,9 @@ class Background(Wrapper):
         while True:
             method, arguments, done = calls.get()
             try:
-                if call := getattr(self.backend, method, None):
-                    call(*arguments)
+                self._tell(method, *arguments)
             except BaseException as error:
-                self._say_once("error", f"failed with {error!r}. Training and the other backends go on.")
+                self._say_once("error", failure(error))
             self._finished += 1
             if done:
                 done.release()
@@ -135,7 +125,10 @@ class Background(Wrapper):
 
     @property
     def _name(self) -> str:
-        return type(self.backend).__name__
+        backend = self.backend
+        while isinstance(backend, Wrapper):
+            backend = backend.backend
+        return type(backend).__name__
 
     def _say_once(self, topic: str, message: str) -> None:
         if topic not in self._said:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
+
+from ..core.masking import mask_text
 
 
 class Verbosity:
@@ -21,7 +24,9 @@ class Backend(ABC):
     #: so that one that is slow or hangs can't hold training up.
     inline = False
 
-    def __init__(self, verbosity: int = Verbosity.DEFAULT) -> None:
+    def __init__(self, verbosity: int = Verbosity.VERBOSE) -> None:
+        if not isinstance(verbosity, int):
+            raise TypeError(f"verbosity must be Verbosity.OFF, DEFAULT or VERBOSE, not {verbosity!r}")
         self._verbosity = verbosity
 
     @property
@@ -56,4 +61,23 @@ class Wrapper(Backend):
 
     @property
     def verbosity(self) -> int:
-        return getattr(self.backend, "verbosity", Verbosity.DEFAULT)
+        return getattr(self.backend, "verbosity", Verbosity.VERBOSE)
+
+    def _tell(self, method: str, *arguments: Any) -> None:
+        if call := getattr(self.backend, method, None):
+            call(*arguments)
+
+
+def failure(error: BaseException) -> str:
+    """What to say after a backend's name. A client's error may quote a URL with its login."""
+    return mask_text(f"failed with {error!r}. Training and the other backends go on.")
+
+
+def local_path(path: str | os.PathLike[str]) -> str:
+    """The absolute path, so that a later change of directory does not move it."""
+    if not isinstance(path, (str, os.PathLike)):
+        raise TypeError(f"the first argument must be a path, not {path!r}")
+    scheme, is_url, _ = os.fspath(path).partition("://")
+    if is_url:
+        raise ValueError(f"{scheme}:// can't be appended to: write to a local folder, and copy it afterwards")
+    return os.path.abspath(os.path.expanduser(path))

@@ -22,7 +22,7 @@ _encode = msgspec.json.Encoder().encode
 _spaced = msgspec.json.format
 
 
-def _exact(value: Any) -> bytes:
+def exact_json(value: Any) -> bytes:
     return json.dumps(plain(value)).encode()
 
 
@@ -39,13 +39,13 @@ def _data(data: Any) -> bytes:
                 return _spaced(text, indent=0)
     except Exception:
         pass
-    return _exact(data)
+    return exact_json(data)
 
 
 def _step(step: Any) -> bytes:
     if type(step) is tuple and len(step) == 2 and type(step[0]) is type(step[1]) is int:
         return b"[%d, %d]" % step
-    return b"%d" % step if type(step) is int else _exact(step)
+    return b"%d" % step if type(step) is int else exact_json(step)
 
 
 class JSONStreamBackend(Backend):
@@ -82,7 +82,7 @@ class JSONStreamBackend(Backend):
             "metric": metric,
             "metadata": metadata,
         }
-        self._lines.write(b"DLLL %b\n" % _exact(record))
+        self._lines.write(b"DLLL %b\n" % exact_json(record))
 
     def flush(self) -> None:
         self._lines.check()

@@ -6,6 +6,7 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Callable
 
@@ -33,14 +34,24 @@ def default_prefix_format(timestamp: datetime) -> str:
 
 
 def print_line(line: str) -> None:
-    """Prints in one write and flushes, so that a launcher's pipe neither delays nor splits the line."""
-    out = sys.stdout
+    """Prints in one write, so that a launcher's pipe neither delays nor splits the line."""
+    out: Any = sys.stdout
+    encoding = getattr(out, "encoding", None) or "utf-8"
+    data = f"{line}\n".encode(encoding, "backslashreplace")
     try:
-        encoding = getattr(out, "encoding", None) or "utf-8"
-        out.write(line.encode(encoding, "backslashreplace").decode(encoding) + "\n")
-        out.flush()
+        if sys.stdout is not sys.__stdout__ or "write" in vars(
+            out
+        ):  # a notebook, a test or a tee is listening
+            out.write(data.decode(encoding))
+            out.flush()
+            return
+        # Past Python's buffer, which a signal handler can't enter and a forked child would print again.
+        with suppress(RuntimeError):
+            out.flush()
+        while data:
+            data = data[os.write(out.fileno(), data) :]
     except BrokenPipeError:
-        # The unwritten text would fail again at exit, and turn a finished run into exit status 120.
+        # Unwritten text would fail again at exit, and turn a finished run into exit status 120.
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), out.fileno())
         warn("stdout's pipe has closed. Training and the other backends go on.")
