@@ -1,0 +1,56 @@
+"""Records as CSV files: `training.csv`, `validation.csv` and their like."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from .base import Backend, Verbosity, local_path
+from .csv_table import Table, table_at
+from .steps import Kind, kind_of, parts_of
+
+# Each kind's file, and the columns that take the parts of its step.
+_FILES = {
+    Kind.TRAIN: ("training.csv", ("epoch", "step")),
+    Kind.EVAL: ("validation.csv", ("epoch", "step", "batch")),
+    Kind.PREDICT: ("prediction.csv", ("epoch", "step", "batch")),
+    Kind.EPOCH: ("epochs.csv", ("epoch",)),
+    Kind.SYSTEM: ("system.csv", ()),
+    Kind.SUMMARY: ("summary.csv", ()),
+    Kind.LABELLED: ("summary.csv", ("label",)),
+}
+
+
+class CSVBackend(Backend):
+    """Appends a row for each record to the file of its kind in `folder`."""
+
+    inline = True
+
+    def __init__(self, folder: str | os.PathLike[str], verbosity: int = Verbosity.VERBOSE) -> None:
+        super().__init__(verbosity)
+        self.folder = local_path(folder)
+        self._tables: dict[str, Table] = {}
+
+    def log(self, timestamp: datetime, elapsedtime: float, step: Any, data: Mapping[str, Any]) -> None:
+        if not (file := _FILES.get(kind_of(step, data))):
+            return
+        name, step_columns = file
+        parts = parts_of(step)
+        if len(parts) < len(step_columns):  # a bare step has no epoch
+            parts.insert(0, None)
+        row = dict(zip(step_columns, parts))
+        if len(parts) > 3:
+            row["batch"] = parts[2:]
+        row["timestamp"] = timestamp.timestamp()
+        if not row.keys().isdisjoint(data):
+            data = {f"user_{key}" if key in row else key: value for key, value in data.items()}
+        row.update(data)
+        if name not in self._tables:
+            self._tables[name] = table_at(os.path.join(self.folder, name))
+        self._tables[name].add(row)
+
+    def flush(self) -> None:
+        for table in list(self._tables.values()):
+            table.flush()

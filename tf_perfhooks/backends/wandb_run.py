@@ -1,0 +1,146 @@
+"""Weights & Biases, through its own client and from a thread of its own."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import ssl
+import sys
+import threading
+import urllib.error
+import urllib.request
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from ..core.lifecycle import exit_first
+from ..core.masking import mask_text
+from ..core.problems import import_extra, warn
+from ..core.values import plain
+from .background import Background
+from .base import Backend, Verbosity
+from .steps import Axes, Kind, kind_of
+
+_CONNECT_SECONDS = 5
+# The client would upload the command line with any secrets in it, and reroute stdout under the program.
+_SETTINGS = {"x_disable_meta": True, "console": "off", "init_timeout": 30}
+
+
+class WandbBackend(Background):
+    """Joins the run that the program has started, or else starts one with `wandb.init(**init)`."""
+
+    def __init__(self, verbosity: int = Verbosity.VERBOSE, **init: Any) -> None:
+        super().__init__(WandbWriter(verbosity, init), patience=60)
+
+    def _start(self) -> None:
+        # A short program can end while the run is still starting. This hook comes before all of `atexit`'s,
+        # of which the client's would shut it down halfway.
+        with suppress(RuntimeError):  # the process is exiting already
+            threading._register_atexit(self.flush)  # type: ignore[attr-defined]
+        super()._start()
+
+
+class WandbWriter(Backend):
+    def __init__(self, verbosity: int, init: dict[str, Any]) -> None:
+        super().__init__(verbosity)
+        self._wandb = import_extra("wandb", "wandb")
+        inspect.signature(self._wandb.init).bind(**init)
+        settings = init.pop("settings", None) or {}
+        if not isinstance(settings, Mapping):
+            settings = settings.model_dump(include=settings.model_fields_set)
+        self._init = {"reinit": "create_new", **init, "settings": {**_SETTINGS, **settings}}
+        self._axes = Axes()
+        self._run: Any = None
+        self._failure: Exception | None = None
+        self._started_by: int | None = None
+        self._curves: set[str] = set()
+
+    def log(self, timestamp: datetime, elapsedtime: float, step: Any, data: Mapping[str, Any]) -> None:
+        kind = kind_of(step, data)
+        if kind is Kind.BOOKKEEPING:
+            return
+        run = self._current_run()
+        if kind is Kind.PARAMETERS:
+            run.config.update(_named(data), allow_val_change=True)
+        elif kind is Kind.SUMMARY:
+            run.summary.update(_named(data))
+        else:
+            axis, position, numbers = self._axes.place(kind, step, data)
+            self._plot(run, axis, position, self._histograms(data) if kind is Kind.HISTOGRAM else numbers)
+
+    def close(self) -> None:
+        """Finishes a run that this process's backend started. One that it joined is the program's."""
+        run, started_by, self._run, self._started_by = self._run, self._started_by, None, None
+        if started_by == os.getpid():
+            has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+            run.finish(exit_code=int(has_crashed))
+
+    def _plot(self, run: Any, axis: str, position: int, values: Mapping[str, Any]) -> None:
+        """Plots against an axis of our own: W&B drops a row whose `step=` is behind any that it has seen."""
+        row = {f"user_{key}" if key == axis else key: value for key, value in values.items()}
+        for name in row.keys() - self._curves:
+            self._curves.add(name)
+            if "*" not in name:  # which W&B would take for a pattern
+                run.define_metric(name, step_metric=axis)
+        if row:
+            run.log({**row, axis: position})
+
+    def _histograms(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            f"histogram/{name}": self._wandb.Histogram(np_histogram=(bins["counts"], bins["edges"]))
+            for name, bins in data["histograms"].items()
+            if bins["counts"]
+        }
+
+    def _current_run(self) -> Any:
+        users = self._wandb.run
+        if self._started_by is None and users is not None and users is not self._run:
+            self._run, self._curves = users, set()
+            exit_first()
+        elif self._run is None:
+            if self._failure:  # starting takes too long to try again for every record
+                raise self._failure.with_traceback(None)
+            try:
+                self._run, self._curves, self._started_by = self._start_run(), set(), os.getpid()
+            except Exception as error:
+                self._failure = error
+                raise
+            exit_first()
+        return self._run
+
+    def _start_run(self) -> Any:
+        settings = {**vars(self._wandb.setup().settings), **self._init["settings"]}
+        if (self._init.get("mode") or settings["mode"]) in ("offline", "dryrun", "disabled"):
+            return self._wandb.init(**self._init)
+        try:
+            if not (settings["api_key"] or self._is_logged_in()):
+                raise PermissionError("nobody is logged in; `wandb login` does that")
+            _knock(settings["base_url"])
+            return self._wandb.init(**self._init)
+        except (OSError, self._wandb.Error) as error:
+            run = self._wandb.init(**{**self._init, "mode": "offline"})
+            warn(
+                mask_text(f"can't connect to Weights & Biases at {settings['base_url']}: {error}. ")
+                + f"The run is kept offline; upload it with `wandb sync {os.path.dirname(run.dir)}`."
+            )
+            return run
+
+    def _is_logged_in(self) -> bool:
+        """Finds out without the prompt that `wandb.init` would put into the middle of training."""
+        if "prompt" in inspect.signature(self._wandb.login).parameters:
+            return bool(self._wandb.login(prompt=False, verify=False))
+        return bool(self._wandb.api.api_key or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"))
+
+
+def _named(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {str(key): plain(value) for key, value in data.items()}
+
+
+def _knock(url: str) -> None:
+    """Raises if nothing answers there. The client would go on trying for minutes."""
+    try:
+        urllib.request.urlopen(urllib.request.Request(url, method="HEAD"), timeout=_CONNECT_SECONDS).close()
+    except urllib.error.URLError as error:
+        if not isinstance(error, urllib.error.HTTPError) and not isinstance(error.reason, ssl.SSLError):
+            raise
