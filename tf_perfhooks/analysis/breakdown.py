@@ -10,7 +10,7 @@ from ..core import keys
 from .job import Job
 
 
-def rank_rows(job: Job) -> list[dict[str, Any]]:
+def rank_rows(job: Job, lateness: dict[int, float]) -> list[dict[str, Any]]:
     """For each rank, the mean seconds of a step and of its parts, and each part's share."""
     rows = []
     for rank, owner in job.ranks.items():
@@ -31,6 +31,7 @@ def rank_rows(job: Job) -> list[dict[str, Any]]:
                 "hostname": owner.header.get("hostname"),
                 "measured_steps": int(logged.sum()),
                 "step_time": float(times.mean(where=logged)) if logged.any() else None,
+                "lateness": lateness.get(rank),
                 "breakdown": shares if measured else None,
                 "seconds": seconds if measured else None,
             }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ..core import keys
-from .wording import count, duration, figure, flattened, listed, percent, throughput
+from .wording import cell, count, duration, figure, flattened, listed, percent, size, throughput
 
 Summary = dict[str, Any]
 _SHOWN_RANKS = 16
@@ -29,7 +29,7 @@ def headline(summary: Summary) -> list[tuple[str, str]]:
         run[-1] += f" ({summary['measured_steps']:,} measured)"
     run.append("complete" if summary["complete"] else "incomplete: the log has no clean end")
     lines = [("Run", ", ".join(run))]
-    if summary["steps"]:
+    if summary["steps"] or summary["throughput"]:
         lines.append(("Throughput", throughput(summary["throughput"])))
     if times := summary["step_time"]:
         lines.append(("Step time", ", ".join(f"{name} {duration(value)}" for name, value in times.items())))
@@ -76,6 +76,14 @@ def findings(summary: Summary) -> list[tuple[str, str]]:
     return [*lines, ("Try", diagnosis["advice"])]
 
 
+def damage(skipped: dict[str, list[int]], total: int) -> str:
+    places = [
+        f"{name} line {', '.join(map(str, lines[:10]))}{', ...' * (len(lines) > 10)}"
+        for name, lines in skipped.items()
+    ]
+    return f"Skipped {count(total, 'damaged line')}: {listed(places)}"
+
+
 def cautions(summary: Summary) -> list[str]:
     lines = list(summary["notes"])
     if missing := summary["missing_ranks"]:
@@ -84,15 +92,14 @@ def cautions(summary: Summary) -> list[str]:
             f"No log of {ranks} was read for this run, so the rate is one rank's times the world size."
         )
     if summary["skipped_lines"]:
-        places = [f"{name} line {listed(numbers)}" for name, numbers in summary["skipped"].items()]
-        lines.append(f"Skipped {count(summary['skipped_lines'], 'damaged line')}: {listed(places)}.")
+        lines.append(damage(summary["skipped"], summary["skipped_lines"]))
     for name, metric in summary["metrics"].items():
         if metric["non_finite"]:
             times = count(metric["non_finite"], "time")
             lines.append(
                 f"{name} was NaN or infinite {times}, first at step {metric['first_non_finite_step']}."
             )
-    return lines + [f"{key} is not measured: {reason}" for key, reason in summary["unmeasured"].items()]
+    return lines + [f"No {key}: {reason}" for key, reason in summary["unmeasured"].items()]
 
 
 def grids(summary: Summary) -> list[Grid]:
@@ -160,7 +167,10 @@ def _sections(summary: Summary) -> Grid:
 
 
 def _system(summary: Summary) -> Grid:
-    rows = [[name, each["mean"], each["peak"]] for name, each in summary["system"].items()]
+    rows = [
+        [name, *map(size if name.endswith("_bytes") else cell, each.values())]
+        for name, each in summary["system"].items()
+    ]
     return Grid("System", ["metric", "mean", "peak"], rows)
 
 

@@ -30,8 +30,8 @@ def unit_of(run: Run, key: str) -> str | None:
     return unit.strip() or None if isinstance(unit, str) else None
 
 
-def is_rate(run: Run, key: str) -> bool:
-    return bool(_RATE_NAME.search(key) or _RATE_UNIT.search(unit_of(run, key) or ""))
+def is_rate(run: Run | None, key: str) -> bool:
+    return bool(_RATE_NAME.search(key) or (run and _RATE_UNIT.search(unit_of(run, key) or "")))
 
 
 def harmonic_mean(values: Array) -> Estimate | None:
@@ -40,14 +40,14 @@ def harmonic_mean(values: Array) -> Estimate | None:
     return of_steps(np.ones(len(usable)), 1 / usable) if len(usable) else None
 
 
-def main_rate(run: Run, counts: dict[str, int]) -> str | None:
-    """Among series of the given lengths, the one most likely to be the whole training's rate."""
-    rates = [key for key in counts if is_rate(run, key)]
-    return min(
-        rates,
-        key=lambda key: (bool(_NOT_TRAINING.search(key)), bool(_PARTIAL.search(key)), -counts[key]),
-        default=None,
-    )
+def main_rate(run: Run) -> str | None:
+    """The key of someone's log that is most likely to be the whole training's rate."""
+    counts = {key: len(run.series(key)) for key in run.names() if is_rate(run, key)}
+
+    def unlikeliness(key: str) -> tuple[bool, bool, bool, int]:
+        return bool(_NOT_TRAINING.search(key)), counts[key] == 1, bool(_PARTIAL.search(key)), -counts[key]
+
+    return min(counts, key=unlikeliness, default=None)
 
 
 def of_pace(times: Array, samples: Array, unit: str) -> tuple[Estimate, str] | None:

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from ..core import keys
+from ..core.masking import mask
 from ..core.stats import Pace, Tally, flops_summary, metric_summary
 from ..logs.rows import levels
 from ..logs.run import Run
 from ..logs.table import number
 from . import breakdown, metrics, rates
+from .diagnosis import diagnose
 from .job import Job
+from .stragglers import lateness
 from .wall_time import wall_time
 
 _LISTED_LINES = 100
@@ -24,7 +27,7 @@ def summarize(run: Run) -> dict[str, Any]:
     with np.errstate(all="ignore"):
         tallies = metrics.tallies(run)
         summary = {
-            "complete": run.lead.ended,
+            "complete": run.lead.complete,
             "format": run.lead.contents.format,
             "run": run.number,
             "runs": run.runs,
@@ -37,7 +40,8 @@ def summarize(run: Run) -> dict[str, Any]:
             **dict.fromkeys(("throughput", "step_time", "eval", "predict", "flops")),
             "metrics": {key: metrics.described(run, key, tally) for key, tally in tallies.items()},
             "summary": dict(run.lead.summary),
-            "parameters": run.parameters,
+            "parameters": mask(run.parameters),
+            "settings": {key: value for key, value in run.lead.settings.items() if key != "launch_token"},
             "hardware": run.hardware,
             "segments": [],
             "sections": {},
@@ -59,7 +63,8 @@ def _add_profile(summary: dict[str, Any], run: Run, tallies: dict[str, Tally]) -
     pace = Pace().add(job.times, job.samples)
     values = pace.summary(job.unit)
     flops = flops_summary(pace.throughput, job.world_size, _flops_settings(run))
-    ranks = breakdown.rank_rows(job)
+    late = lateness(job)
+    ranks = breakdown.rank_rows(job, late.by_rank if late else {})
     step_time = {
         key.rpartition("_")[2]: value for key, value in values.items() if key.startswith("step_time_")
     }
@@ -77,6 +82,10 @@ def _add_profile(summary: dict[str, Any], run: Run, tallies: dict[str, Tally]) -
         ranks=ranks,
         missing_ranks=job.missing_ranks,
     )
+    if isinstance(diagnosis := diagnose(job, summary, late), dict):
+        summary["diagnosis"] = diagnosis
+    elif len(job.rows):
+        summary["unmeasured"]["diagnosis"] = diagnosis
     if len(job.table) and not len(job.rows):
         summary["unmeasured"]["throughput"] = (
             "Every step was warm-up. Lower warmup_steps, or train for longer."
@@ -93,13 +102,12 @@ def _add_profile(summary: dict[str, Any], run: Run, tallies: dict[str, Tally]) -
         if found := rates.evaluation(run, mode):
             summary[mode] = found[0]
             computed.update(found[1])
-    if not summary["complete"] or not summary["summary"]:
+    if not summary["complete"]:
         for key, tally in tallies.items():
             computed.update(metric_summary(key, tally, metrics.is_cumulative(run, key)))
         for key, each in summary["system"].items():
             computed.update({f"{key}_{name}": value for name, value in each.items()})
         summary["summary"].update(computed)
-        summary["complete"] = False
 
 
 def _flops_settings(run: Run) -> dict[str, Any]:
@@ -129,18 +137,15 @@ def _add_foreign(summary: dict[str, Any], run: Run, tallies: dict[str, Tally]) -
     steps = max((len(lead.table(level)) for level in levels(lead, "steps")), default=0)
     size = lead.parameters.get("world_size")
     summary.update(
-        complete=lead.ended or bool(lead.summary),
         world_size=size if type(size) is int else None,
         steps=steps,
         measured_steps=steps,
         ranks=[{"rank": rank.rank, "hostname": None, "breakdown": None} for rank in run.ranks],
     )
-    key = rates.main_rate(run, {key: tally.count for key, tally in tallies.items()})
-    if key is not None and (estimate := rates.harmonic_mean(run.series(key))):
-        summary["throughput"] = {
-            **(rates.described((estimate, rates.unit_of(run, key))) or {}),
-            "metric": key,
-        }
+    if (key := rates.main_rate(run)) and (estimate := rates.harmonic_mean(run.series(key))):
+        source = "harmonic mean" if key in tallies else "summary"
+        found = rates.described((estimate, rates.unit_of(run, key))) or {}
+        summary["throughput"] = {**found, "metric": key, "source": source}
     if len(run.ranks) > 1:
         summary["notes"].append(
             f"{len(run.ranks)} ranks wrote to this log. These are rank {lead.rank}'s records."

@@ -10,12 +10,22 @@ def figure(value: float) -> str:
     return f"{value:,.1f}" if 100 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
+def cell(value: Any) -> str:
+    return "-" if value is None else figure(value) if isinstance(value, float) else str(value)
+
+
+def size(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value / 2**30:,.2f} GiB" if value >= 2**30 else f"{value / 2**20:.1f} MiB"
+
+
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return "-"
-    for limit, size, unit in ((1e-3, 1e-6, "us"), (1, 1e-3, "ms"), (120, 1, "s"), (7200, 60, "min")):
+    for limit, scale, unit in ((1e-3, 1e-6, "us"), (1, 1e-3, "ms"), (120, 1, "s"), (7200, 60, "min")):
         if 0 < abs(seconds) < limit * 0.9995:
-            return f"{seconds / size:.3g} {unit}"
+            return f"{seconds / scale:.3g} {unit}"
     return f"{seconds / 3600:,.1f} h" if seconds else "0"
 
 
@@ -38,7 +48,10 @@ def throughput(found: dict[str, Any] | None) -> str:
     text = f"{figure(found['value'])} {found['unit'] or ''}".rstrip()
     if found["low"] is not None and found["high"] is not None:
         text += f" (95% interval {figure(found['low'])} to {figure(found['high'])})"
-    return f"{text}, the harmonic mean of {found['metric']}" if "metric" in found else text
+    if "metric" not in found:
+        return text
+    origin = "the summary's" if found["source"] == "summary" else "the harmonic mean of"
+    return f"{text}, {origin} {found['metric']}"
 
 
 def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,13 +1,17 @@
-"""`perfhooks summary`."""
+"""`perfhooks summary`, and what the other commands that read logs share with it."""
 
 from __future__ import annotations
+
+import os
+from collections.abc import Iterable
 
 import click
 from rich.table import Table
 from rich.text import Text
 
 from ..analysis import overview
-from ..logs import read_log
+from ..core.problems import InputError
+from ..logs import Run, read_log
 from .output import console, json_option, print_json, printable, table
 
 run_option = click.option(
@@ -15,13 +19,37 @@ run_option = click.option(
 )
 
 
-def labelled(lines: list[tuple[str, str]]) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="bold", min_width=10, no_wrap=True)
-    grid.add_column(overflow="fold")
-    for label, text in lines:
-        grid.add_row(Text(label), Text(printable(text)))
-    return grid
+def show(paragraphs: Iterable[list[tuple[str, str]]], grids: Iterable[overview.Grid]) -> None:
+    """Prints groups of labelled lines, and then tables."""
+    out = console()
+    with out.capture() as captured:
+        for lines in filter(None, paragraphs):
+            labelled = Table.grid(padding=(0, 2))
+            labelled.add_column(style="bold", min_width=10, no_wrap=True)
+            labelled.add_column(overflow="fold")
+            for label, text in lines:
+                labelled.add_row(Text(label), Text(printable(text)))
+            out.print(labelled, "")
+        for grid in grids:
+            drawn = table(grid.headers, grid.rows, grid.title, grid.labels)
+            drawn.show_edge, drawn.min_width = False, len(grid.title)
+            out.print(drawn, "")
+    click.echo("\n".join(line.rstrip() for line in captured.get().rstrip().split("\n")))
+
+
+def warn_of_damage(run: Run) -> None:
+    if run.skipped:
+        total = sum(map(len, run.skipped.values()))
+        click.echo(f"perfhooks: {printable(overview.damage(run.skipped, total))}", err=True)
+
+
+def check_output(output: str, runs: Iterable[Run]) -> None:
+    """Refuses to write over a log that was just read."""
+    names = {rank.contents.name for run in runs for rank in (*run.ranks, *run.evaluators)}
+    if os.path.exists(output) and any(
+        os.path.exists(name) and os.path.samefile(name, output) for name in names
+    ):
+        raise InputError(f"{output} is the log itself. Give -o another name.")
 
 
 @click.command()
@@ -36,11 +64,6 @@ def command(path: str, run: int | None, as_json: bool) -> None:
     summary = read_log(path, run).summary()
     if as_json:
         print_json(summary)
-        return
-    out = console()
-    notes = [("Note", text) for text in overview.cautions(summary)]
-    for lines in (overview.headline(summary), overview.findings(summary), notes):
-        if lines:
-            out.print(labelled(lines), "")
-    for grid in overview.grids(summary):
-        out.print(table(grid.headers, grid.rows, grid.title, grid.labels))
+    else:
+        notes = [("Note", text) for text in overview.cautions(summary)]
+        show([overview.headline(summary), overview.findings(summary), notes], overview.grids(summary))

@@ -74,7 +74,7 @@ class RankRun:
         self.blocks: defaultdict[Level, list[Block]] = defaultdict(list)
         self.spans: list[tuple[str, float]] = []
         self.unmeasured: dict[str, Any] = {}
-        self.ended = False
+        self._end: int | None = None
         self._segments: list[Segment] = []
         self._tables: dict[Level, Table] = {}
 
@@ -82,6 +82,14 @@ class RankRun:
     def profiled(self) -> bool:
         """Whether the log has the profiler's segments, and so its definitions hold."""
         return bool(self._segments or self.header)
+
+    @property
+    def complete(self) -> bool:
+        """Whether the summary follows `run_final`. In anyone else's log, either will do."""
+        summaries = self.table(SUMMARY).position
+        if self.profiled:
+            return self._end is not None and bool((summaries > self._end).any())
+        return self._end is not None or len(summaries) > 0
 
     @property
     def rank(self) -> int:
@@ -125,11 +133,12 @@ class RankRun:
                 self.spans.append((str(value["kind"]), float(value["seconds"])))
             elif key == keys.UNMEASURED:
                 self.unmeasured.update(value)
-        self.ended |= keys.RUN_FINAL in event.data
+        if keys.RUN_FINAL in event.data:
+            self._end = event.position
 
     def open(self, opening: Opening, event: Event) -> None:
         self._segments.append(Segment(self, opening, event.position, event.time))
-        self.ended = False
+        self._end = None
 
 
 def split_runs(contents: Contents, tag: int) -> list[RankRun]:

@@ -56,10 +56,10 @@ class Run:
         files = [rank.contents for rank in (*self.ranks, *self.evaluators)]
         return {file.name: file.damaged for file in files if file.damaged}
 
-    def keys(self, rank: int | None = None) -> list[str]:
+    def names(self, rank: int | None = None) -> list[str]:
         """The keys that have a series."""
         tables = [table for _, table in self.tables(rank)]
-        return list(dict.fromkeys(key for table in tables for key in table.keys if table.series(key)[0].size))
+        return list(dict.fromkeys(key for table in tables for key in table.keys if table.has_numbers(key)))
 
     def series(self, key: str, rank: int | None = None) -> Array:
         """A key's values in the finest records that have it. Nulls and text are left out, and NaN stays."""
@@ -112,7 +112,7 @@ class Run:
             found, values = table.series(key)
             if found.size:
                 return table, found, values
-        known = self.keys(rank)
+        known = self.names(rank)
         near = difflib.get_close_matches(key, known, 5) or known[:20]
         raise NoSuchSeries(f"{self.path} has no numbers for {key!r}. It has: {', '.join(near) or 'none'}")
 

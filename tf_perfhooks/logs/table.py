@@ -130,6 +130,9 @@ class Table:
         order = slice(None) if _ascending(rows) else rows.argsort(kind="stable")
         return rows[order], values[order]
 
+    def has_numbers(self, key: str) -> bool:
+        return any(len(_numbers(*piece)[0]) for piece in self.pieces(key) if piece[1].dtype != bool)
+
     def column(self, key: str) -> Array:
         """A number for every row: NaN where there is none, and 1 for true."""
         column = np.full(len(self), math.nan)

@@ -7,10 +7,10 @@ from itertools import chain
 from ...core.problems import InputError
 from ..log import Contents
 from ..source import Source, TooDeep
-from . import stream
+from . import nvlog_document, nvlog_lines, stdout, stream
 
 # Where a file has the markers of several, the first wins.
-FORMATS = (stream,)
+FORMATS = (stream, stdout, nvlog_lines, nvlog_document)
 
 
 class NotALog(InputError):

@@ -1,0 +1,141 @@
+"""Puts the headline, the diagnosis, the charts and the tables on one page."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from html import escape
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from ...core.problems import import_extra
+from ...logs.results import Results, read_results
+from .. import overview, wording
+from ..overview import Grid
+from ..repeats import find_repeats, variant_repeats
+from ..summary import strict
+from . import run_charts, sweep_charts
+from .drawing import COLOURS, Chart, colour
+from .run_charts import Subject
+
+
+class Report:
+    """Each path is a log, a run's folder, a folder of repeats, or a sweep's results."""
+
+    def __init__(self, paths: Sequence[str | os.PathLike[str]], run: int | None = None) -> None:
+        self._plotly = import_extra("plotly.offline", "report")
+        self._figures: list[dict[str, Any]] = []
+        self.sweeps: list[tuple[str, Results]] = []
+        self.subjects: list[Subject] = []
+        for path in [os.fspath(each) for each in paths]:
+            if results := read_results(path):
+                self.sweeps.append((path, results))
+                for variant in results.variants[: len(COLOURS)]:
+                    first = variant_repeats(results, variant, most=1)
+                    self.subjects += [Subject(variant.name, each.run) for each in first if each.run]
+            else:
+                self.subjects += [
+                    Subject(each.run.path, each.run) for each in find_repeats(path, run) if each.run
+                ]
+
+    def html(self) -> str:
+        self._figures = []
+        subjects = self.subjects
+        with np.errstate(all="ignore"):
+            sections = [
+                *(
+                    _section(
+                        path, _tables(sweep_charts.grids(each)) + self._charts(sweep_charts.charts(each))
+                    )
+                    for path, each in self.sweeps
+                ),
+                _row("".join(_card(index, each) for index, each in enumerate(subjects))),
+                _section("Over the steps", self._charts(run_charts.over_steps(subjects)) + self._left_out()),
+                _section("Step time", self._charts(run_charts.step_times(subjects))),
+                _section("System", self._charts(run_charts.system(subjects))),
+                *(
+                    _section(f"Figures of {each.name}", _tables(overview.grids(each.summary)))
+                    for each in subjects
+                ),
+                _section(
+                    "Hardware and parameters", _tables([self._setup("hardware"), self._setup("parameters")])
+                ),
+            ]
+        names = [path for path, _ in self.sweeps] or [each.name for each in subjects]
+        page = Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).substitute(
+            title=escape(wording.listed(names, most=3)),
+            body="\n".join(sections),
+            figures=json.dumps(strict(self._figures), separators=(",", ":")).replace("<", "\\u003c"),
+            plotly=self._plotly.get_plotlyjs(),
+        )
+        return page.encode(errors="backslashreplace").decode()
+
+    def _charts(self, charts: Sequence[Chart]) -> str:
+        boxes = []
+        for chart in charts:
+            legend = len(self.subjects) > 1 and "name" in chart.data[0]
+            layout = {"showlegend": legend or len(chart.data) > 1, **chart.layout}
+            self._figures.append({"data": chart.data, "layout": layout})
+            kind = "box wide" if chart.wide else "box"
+            boxes.append(
+                f'<figure class="{kind}"><h3>{escape(chart.title)}</h3><div class="plot"></div></figure>'
+            )
+        return _row("".join(boxes))
+
+    def _left_out(self) -> str:
+        names = run_charts.metric_names(self.subjects)[run_charts.MOST_CHARTS :]
+        return f"<p>Not drawn: {escape(wording.listed(names))}.</p>" if names else ""
+
+    def _setup(self, group: str) -> Grid:
+        columns = [wording.flattened(each.summary[group]) for each in self.subjects]
+        names = dict.fromkeys(key for column in columns for key, value in column.items() if value is not None)
+        rows = [[key, *(str(column[key]) if key in column else None for column in columns)] for key in names]
+        return Grid(group.capitalize(), ["", *(each.name for each in self.subjects)], rows, len(columns) + 1)
+
+
+def _section(title: str, content: str) -> str:
+    return f"<section><h2>{escape(title)}</h2>{content}</section>" if content else ""
+
+
+def _row(boxes: str) -> str:
+    return f'<div class="row">{boxes}</div>' if boxes else ""
+
+
+def _card(index: int, subject: Subject) -> str:
+    summary = subject.summary
+    rate = summary["throughput"]
+    big = f"{wording.figure(rate['value'])} {rate['unit'] or ''}" if rate and rate["value"] else ""
+    notes = [("Note", text) for text in overview.cautions(summary)]
+    lines = "".join(
+        f'<dt class="{kind}">{escape(label)}</dt><dd class="{kind}">{escape(text)}</dd>'
+        for kind, group in (
+            ("finding", overview.findings(summary)),
+            ("", overview.headline(summary)),
+            ("", notes),
+        )
+        for label, text in group
+    )
+    return (
+        f'<div class="box card" style="border-top-color: {colour(index)}"><h3>{escape(subject.name)}</h3>'
+        f'<p class="big">{escape(big)}</p><dl>{lines}</dl></div>'
+    )
+
+
+def _tables(grids: Sequence[Grid]) -> str:
+    return _row("".join(_table(grid) for grid in grids if grid.rows))
+
+
+def _table(grid: Grid) -> str:
+    def row(tag: str, cells: Sequence[Any]) -> str:
+        kinds = ["" if index < grid.labels else ' class="number"' for index in range(len(cells))]
+        return "".join(
+            f"<{tag}{kind}>{escape(wording.cell(cell))}</{tag}>" for kind, cell in zip(kinds, cells)
+        )
+
+    rows = "</tr><tr>".join([row("th", grid.headers), *(row("td", each) for each in grid.rows)])
+    kind = "box wide" if len(grid.headers) > 5 else "box"
+    return f'<div class="{kind}"><h3>{escape(grid.title)}</h3><table><tr>{rows}</tr></table></div>'

@@ -1,0 +1,175 @@
+"""The charts of runs. Each chart overlays the runs that have its numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ...core import keys
+from ...logs.log import EVALUATION
+from ...logs.run import Run
+from ...logs.table import Array
+from ..job import Job
+from ..rates import unit_of
+from .drawing import Chart, axes, colour, label, line, rounded
+
+MOST_CHARTS = 24
+_PAGE_POINTS = 150_000
+_LINE_POINTS = 3000
+_MOST_BANDS = 50
+_BINS = 60
+_PART_COLOURS = ("#e69f00", "#0072b2", "#cc79a7", "#009e73")
+
+
+class Subject:
+    """A run under the name that the page gives it."""
+
+    def __init__(self, name: str, run: Run) -> None:
+        self.name = name
+        self.run = run
+        self.summary = run.summary()
+
+    @cached_property
+    def job(self) -> Job | None:
+        job = Job(self.run) if self.run.lead.profiled else None
+        return job if job and len(job.table) else None
+
+    def throughput(self) -> tuple[Array, Array, str] | None:
+        """Every step's rate, warm-up included."""
+        if (job := self.job) is None:
+            key = (self.summary["throughput"] or {}).get("metric")
+            if key is None or key not in self.summary["metrics"]:
+                return None
+            return self.run.steps(key), self.run.series(key), unit_of(self.run, key) or key
+        samples, unit = job.table.column(keys.SAMPLES), job.unit
+        for segment in job.training:
+            samples[segment.rows] *= segment.opening.world_size
+        samples[job.rows] = job.samples
+        if not np.isfinite(samples).any():
+            samples, unit = np.ones(len(samples)), "steps"
+        return job.table.step[:, 1], samples / job.all_times, f"{unit}/s"
+
+    def metric(self, key: str) -> tuple[Array, Array]:
+        """An evaluation is one point, its mean, at the training step before it."""
+        table, _, values = self.run.find(key)
+        steps = self.run.steps(key)
+        if not self.run.lead.profiled or all(
+            table is not each.table(EVALUATION) for each in self.run.members()
+        ):
+            return steps, values
+        starts = np.flatnonzero(np.diff(steps, prepend=np.nan) != 0)
+        return steps[starts], np.add.reduceat(values, starts) / np.diff(starts, append=len(values))
+
+    @cached_property
+    def warmup_bands(self) -> list[dict[str, Any]]:
+        if self.job is None:
+            return []
+        edges = np.flatnonzero(np.diff(~self.job.measured, prepend=False, append=False)).reshape(-1, 2)
+        steps = self.job.table.step[:, 1]
+        style = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below", "line": {"width": 0}}
+        return [
+            {**style, "x0": steps[start] - 0.5, "x1": steps[stop - 1] + 0.5, "fillcolor": "rgba(0,0,0,0.07)"}
+            for start, stop in edges[:_MOST_BANDS]
+        ]
+
+
+def metric_names(subjects: Sequence[Subject]) -> list[str]:
+    """Losses first, and without a rate that the throughput chart shows."""
+    shown = {(each.summary["throughput"] or {}).get("metric") for each in subjects}
+    names = dict.fromkeys(key for each in subjects for key in each.summary["metrics"] if key not in shown)
+    return sorted(names, key=lambda key: (key.startswith(("eval_", "predict_")), "loss" not in key.lower()))
+
+
+def _points(subjects: Sequence[Subject]) -> int:
+    lines = sum(
+        1 + sum(min(len(each.summary[group]), MOST_CHARTS) for group in ("metrics", "system"))
+        for each in subjects
+    )
+    return max(min(_LINE_POINTS, _PAGE_POINTS // max(lines, 1)), 20)
+
+
+def over_steps(subjects: Sequence[Subject]) -> list[Chart]:
+    most, charts = _points(subjects), []
+    bands = [band for each in subjects for band in each.warmup_bands][:_MOST_BANDS]
+    shading = {"shapes": list({(band["x0"], band["x1"]): band for band in bands}.values())}
+    x_title = "step (warm-up is shaded)" if bands else "step"
+    rates = [(index, each, found) for index, each in enumerate(subjects) if (found := each.throughput())]
+    if rates:
+        data = [line(each.name, index, x, y, most) for index, each, (x, y, _) in rates]
+        units = " or ".join(dict.fromkeys(unit for _, _, (_, _, unit) in rates))
+        charts.append(
+            Chart("Throughput", data, {**axes(x_title, units, y={"rangemode": "tozero"}), **shading}, True)
+        )
+    for key in metric_names(subjects)[:MOST_CHARTS]:
+        having = [(index, each) for index, each in enumerate(subjects) if key in each.summary["metrics"]]
+        data = [line(each.name, index, *each.metric(key), most) for index, each in having]
+        if any(len(trace["x"]) > 1 for trace in data):
+            charts.append(Chart(key, data, {**axes("step", unit_of(having[0][1].run, key) or ""), **shading}))
+    return charts
+
+
+def step_times(subjects: Sequence[Subject]) -> list[Chart]:
+    found = [
+        (index, each.name, times * 1000)
+        for index, each in enumerate(subjects)
+        if each.job and len(times := each.job.times[(each.job.times > 0) & (each.job.times < 1e9)])
+    ]
+    charts = []
+    if found:
+        low, high = min(times.min() for *_, times in found), max(times.max() for *_, times in found)
+        is_wide = high > 10 * low
+        edges = (np.geomspace if is_wide else np.linspace)(low * 0.99, high * 1.01, _BINS + 1)
+        data = [
+            {
+                **line(name, index, edges, np.append(np.histogram(times, edges)[0], 0), _BINS + 1),
+                "line": {"color": colour(index), "width": 1.4, "shape": "hv"},
+                "fill": "tozeroy",
+            }
+            for index, name, times in found
+        ]
+        scale = {"type": "log" if is_wide else "linear"}
+        charts.append(Chart("Distribution of step times", data, axes("ms", "measured steps", x=scale)))
+    for each in subjects:
+        if ranks := [row for row in each.summary["ranks"] if row.get("seconds")]:
+            title = "Breakdown by rank" + (f": {each.name}" if len(subjects) > 1 else "")
+            layout = {
+                **axes("rank", "ms a step", x={"type": "category"}),
+                "barmode": "stack",
+                "showlegend": True,
+            }
+            charts.append(Chart(title, _parts(ranks), layout, len(ranks) > 32))
+    return charts
+
+
+def _parts(ranks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [
+        {
+            "type": "bar",
+            "name": part,
+            "x": [row["rank"] for row in ranks],
+            "y": rounded(1000 * np.array([row["seconds"][part] for row in ranks], np.float64)),
+            "hovertext": [label(row["hostname"] or "") for row in ranks],
+            "marker": {"color": part_colour},
+        }
+        for part, part_colour in zip(keys.PARTS, _PART_COLOURS)
+        if any(row["seconds"][part] is not None for row in ranks)
+    ]
+
+
+def system(subjects: Sequence[Subject]) -> list[Chart]:
+    most, charts = _points(subjects), []
+    for key in list(dict.fromkeys(key for each in subjects for key in each.summary["system"]))[:MOST_CHARTS]:
+        data, scale = [], 2**30 if key.endswith("_bytes") else 1
+        for index, each in enumerate(subjects):
+            if key in each.summary["system"]:
+                table = each.run.lead.table(keys.SYSTEM)
+                rows, values = table.series(key)
+                start = np.fmin(each.run.lead.start, table.time[0])
+                data.append(line(each.name, index, (table.time[rows] - start).round(2), values / scale, most))
+        unit = "GiB" if scale > 1 else "%" if key.endswith("_percent") else ""
+        layout = axes("seconds", unit, x={"rangemode": "tozero"}, y={"rangemode": "tozero"})
+        charts.append(Chart(key.removesuffix("_bytes"), data, layout))
+    return charts

@@ -1,0 +1,34 @@
+"""`perfhooks export`."""
+
+from __future__ import annotations
+
+import click
+
+from ..analysis.export import write_csv, write_jsonl
+from ..logs import read_log
+from ..logs.rows import KINDS
+from .summary import check_output, run_option, warn_of_damage
+
+WRITERS = {"csv": write_csv, "jsonl": write_jsonl}
+
+
+@click.command()
+@click.argument("path")
+@click.option("--to", type=click.Choice(list(WRITERS)), help="Default: jsonl for -o NAME.jsonl, else csv.")
+@click.option("-o", "--output", default="-", metavar="FILE", help="Default: stdout.")
+@click.option("--records", type=click.Choice(KINDS), default="steps", show_default=True)
+@click.option("--rank", type=int, metavar="N", help="Default: the first.")
+@click.option("--all-ranks", is_flag=True, help="Every rank, one after another.")
+@run_option
+def command(
+    path: str, to: str | None, output: str, records: str, rank: int | None, all_ranks: bool, run: int | None
+) -> None:
+    """The records of a run as a table."""
+    if all_ranks and rank is not None:
+        raise click.UsageError("give --rank or --all-ranks, not both")
+    found = read_log(path, run)
+    check_output(output, [found])
+    ranks = [*found.ranks, *found.evaluators] if all_ranks else found.members(rank)
+    warn_of_damage(found)
+    with click.open_file(output, "w", encoding="utf-8", lazy=False) as file:
+        WRITERS[to or ("jsonl" if output.endswith(".jsonl") else "csv")](ranks, records, file)

@@ -1,0 +1,146 @@
+"""DLLogger's stdout, `DLL time - step name : value unit`, as a terminal or a launcher captured it."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+from ...core import keys
+from ..log import Contents, position
+from ..source import Chunk, as_text
+from .printed import NUMBER, value_of
+from .tags import records_in
+
+NAME = "DLLogger stdout"
+
+_TIME = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:\.\d{1,6})?(?:[-+]\d\d:\d\d)?"
+_RECORD = re.compile(rf"DLL ({_TIME}) -(?: |$)", re.ASCII)
+MARKER = re.compile(_RECORD.pattern.encode())
+
+_REMAINS = re.compile(rf"\x00|\bDLL \d|^\W?L{{0,2}} ?{_TIME} - .* : ")
+_SEPARATOR = re.compile(r" :(?: |$)")
+_BRACKETS = re.compile(r"[(\[]([^()\[\]]*)[)\]](?= |$)")
+_COUNTER = re.compile(r" {0,9}([A-Za-z][A-Za-z_ ]{0,40}): {1,9}(-?\d{1,15}(?:\.\d+)?)(?: ?/ ?\d+)?,?(?= |$)")
+_WORDY_STEP = re.compile(r"^(?:Global )?Step (?:: )?(\d+)(?: {1,9}\|)?(?= )")
+_SUMMARY = re.compile(r"(?:Summary:?|Finished \||)(?= |$)")
+_OLD_VALUE = re.compile(r"(?<= )\S+ -> ")
+_FIRST_NUMBER = re.compile(rf"({NUMBER})(?:$| (?!->|x |\d)(\S*)(.*))", re.ASCII | re.DOTALL)
+_CELL = re.compile(rf"(?:(.{{1,80}}?) {{1,80}})??({NUMBER})(?:/\d+)?(?: {{1,9}}(\S+))?", re.ASCII)
+_STEP_CELLS = ("epoch", "iter", "iteration", "step")
+
+Pair = tuple[str, Any, str]  # key, value and unit
+
+
+def read(chunks: Iterable[Chunk], contents: Contents) -> None:
+    padded = False
+    for chunk in chunks:
+        for number, raw in enumerate(chunk.lines, chunk.first_line):
+            line = as_text(raw)
+            records = records_in(line, _RECORD)
+            if _REMAINS.search(line[: records[0][1].start()] if records else line):
+                contents.skip(number)
+            for rank, match, text in records:
+                # DLLogger prints a space or a unit after every value, so a file that ends in one was cut.
+                cut = padded and not raw.endswith(b"\n") and _ends_in_value(text)
+                padded = padded or text.endswith(" ")
+                parsed = None if cut else _parse(text)
+                if parsed is None:
+                    contents.skip(number)
+                    continue
+                step, pairs = parsed
+                log = contents.ranks[rank]
+                data = {key: value for key, value, _ in pairs}
+                log.add(position(number, match.start()), _seconds(match[1]), step, data)
+                for key, _, unit in pairs:
+                    if unit and unit != "None":
+                        log.metadata[key].setdefault("unit", unit)
+
+
+def _ends_in_value(text: str) -> bool:
+    return " " not in _SEPARATOR.split(text)[-1].lstrip()
+
+
+def _seconds(text: str) -> float:
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError, OSError):
+        return math.nan
+
+
+def _parse(text: str) -> tuple[Any, list[Pair]] | None:
+    if "|" in text and not _SEPARATOR.search(text):
+        return _parse_cells(_OLD_VALUE.sub("", text))
+    head, *pieces = _SEPARATOR.split(_WORDY_STEP.sub(r"Step: \1", text))
+    step, key = _step(head, bool(pieces))
+    if not pieces:
+        return (step, []) if text.strip() and not key else None
+    return (step, list(_pairs(key, pieces, step == keys.PARAMETER))) if key else None
+
+
+def _step(head: str, has_key: bool) -> tuple[Any, str]:
+    """The step as the default format or a script's own prints it, and the first key after it."""
+    if match := _BRACKETS.match(head):
+        parts = (part.strip(" '\"") for part in match[1].split(","))
+        return [value_of(part) for part in parts if part], head[match.end() :].strip()
+    counters, end = [], 0
+    while match := _COUNTER.match(head, end):
+        counters.append(match)
+        end = match.end()
+    if counters:
+        numbers = [value_of(counter[2]) for counter in counters]
+        is_bare = len(numbers) == 1 and "epoch" not in counters[0][1].lower()
+        return numbers[0] if is_bare else numbers, head[end:].strip()
+    if match := _SUMMARY.match(head):
+        return [], head[match.end() :].strip()
+    word, _, key = head.partition(
+        " " if head.startswith(keys.PARAMETER) or "  " not in head.rstrip() else "  "
+    )
+    return ([], word) if has_key and not key.strip() else (value_of(word), key.strip())
+
+
+def _pairs(key: str, pieces: list[str], is_parameter: bool) -> Iterator[Pair]:
+    """Between two colons stand a value, its unit and the next key. Two spaces mark an empty unit."""
+    for piece in pieces[:-1]:
+        words = piece.strip()
+        text, gap, next_key = words.rpartition("  ")
+        if not gap:
+            first, *rest = words.split(" ", 2)
+            if piece.startswith("  ") and isinstance(value_of(first), str):
+                text, next_key = "", words
+            else:
+                text, next_key = " ".join([first, *rest[:-1]]), "".join(rest[-1:])
+        yield (key, *_value(text.strip(), is_parameter))
+        key = next_key
+    yield (key, *_value(pieces[-1].strip(), is_parameter))
+
+
+def _value(text: str, is_parameter: bool) -> tuple[Any, str]:
+    match = _FIRST_NUMBER.match(text)
+    if match and not (is_parameter and match[3]):
+        return value_of(match[1]), "" if match[3] else match[2] or ""  # several words are other output
+    first, _, unit = text.rpartition(" ")
+    value = value_of(text)
+    if isinstance(value, str) and not is_parameter and not isinstance(without := value_of(first), str):
+        return without, unit
+    return value, ""
+
+
+def _parse_cells(text: str) -> tuple[Any, list[Pair]] | None:
+    """The style of NVIDIA's speech models: `epoch 1 | iter 2/48 | loss 41.07 | 4154.18 frames/s`."""
+    step: list[Any] = []
+    pairs: list[Pair] = []
+    for index, cell in enumerate(map(str.strip, text.split("|"))):
+        if not (match := _CELL.fullmatch(cell)):
+            if not index and cell:
+                found = _step(cell, False)[0]
+                step = found if isinstance(found, list) else [found]
+            continue
+        name, value, unit = (match[1] or "").strip(" :"), value_of(match[2]), match[3] or ""
+        if not pairs and (name.lower() in _STEP_CELLS or not (name or unit)):
+            step.append(value)
+        elif name or unit:
+            pairs.append((name or unit, value, unit))
+    return (step, pairs) if pairs else None
