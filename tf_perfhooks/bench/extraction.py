@@ -1,0 +1,149 @@
+"""All of one run's metrics: scraped, timed, logged, custom and derived."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.problems import InputError
+from ..logs.pieces import Pieces, text_lines
+from . import custom
+from .phases import POPLAR, PhaseTimer
+from .scrape import Measurement, Scraper
+from .spec import Spec
+from .variants import Derived, Variant
+
+_COUNTS = ("matches", "dropped", "worst_skipped", "scaled_by")
+
+
+@dataclass
+class Extraction:
+    metrics: dict[str, Measurement]
+    #: The seconds of each finished phase, by instance.
+    phases: dict[str, dict[str, float]]
+
+    @property
+    def results(self) -> dict[str, dict[str, float | None]]:
+        return {name: {found.reduction: found.value} for name, found in self.metrics.items()}
+
+    @property
+    def problems(self) -> list[str]:
+        return [f"{name}: {found.problem}" for name, found in self.metrics.items() if found.problem]
+
+    def document(self) -> dict[str, Any]:
+        scraped = {name: found for name, found in self.metrics.items() if found.matches is not None}
+        return {
+            "results": self.results,
+            "counts": {
+                name: {key: getattr(found, key) for key in _COUNTS} for name, found in scraped.items()
+            },
+            "phases": self.phases,
+            "problems": self.problems,
+        }
+
+
+def extract(
+    spec: Spec,
+    log: str | os.PathLike[str],
+    benchmark: str | None = None,
+    *,
+    stderr: str | os.PathLike[str] | None = None,
+    processes: int | None = None,
+    exit_code: int = 0,
+) -> Extraction:
+    """The metrics of a saved log. Without `stderr`, the log stands for both streams.
+
+    `benchmark` names a benchmark or a variant, and is needed where they would read the log differently.
+    `processes` replaces the count in the benchmark's command.
+    """
+    first, *others = variants = spec.select([benchmark] if benchmark else [])
+    reading = _reading(first, processes)
+    if any(_reading(other, processes) != reading for other in others):
+        names = list(dict.fromkeys(variant.benchmark.name for variant in variants))
+        choices = names if len(names) > 1 else [variant.name for variant in variants]
+        raise InputError(f"say which one wrote the log, with --benchmark: {', '.join(choices[:20])}")
+    sources = [Pieces(os.fspath(path)) for path in (log, stderr) if path is not None]
+    found = measure(first, *(text_lines(s.read()) for s in sources), processes=processes, exit_code=exit_code)
+    for source in sources:
+        if source.cut:
+            raise InputError(f"{source.name} is a gzip file that is cut short or damaged")
+    if not found.metrics:
+        raise InputError(
+            f"{spec.path}: {first.benchmark.name}: data: is missing, so there is nothing to extract"
+        )
+    return found
+
+
+def _reading(variant: Variant, processes: int | None) -> tuple[Any, ...]:
+    """All that decides what a variant makes of a log."""
+    benchmark = variant.benchmark
+    derived = [
+        (
+            name,
+            expression.source,
+            reduction,
+            [variant.parameters.get(key) for key in sorted(expression.names)],
+        )
+        for name, expression, reduction in benchmark.derived
+    ]
+    factor = any(metric.scale for metric in benchmark.data) and (processes or variant.processes())
+    return benchmark.data, benchmark.phases, derived, factor
+
+
+def measure(
+    variant: Variant,
+    stdout: Iterable[str],
+    stderr: Iterable[str] | None = None,
+    *,
+    processes: int | None = None,
+    exit_code: int = 0,
+    logged: Mapping[str, Measurement] | None = None,
+) -> Extraction:
+    """Reads each stream once, in pieces of whole lines. The spec's own metrics replace those of `logged`."""
+    benchmark = variant.benchmark
+    factor = processes or variant.processes()
+    scrapers = {metric.name: Scraper(metric, factor) for metric in benchmark.data}
+    own, poplar = PhaseTimer(benchmark.phases), PhaseTimer(POPLAR)
+    streams = [stdout] if stderr is None else [stdout, stderr]
+    kept: tuple[list[str], list[str]] = ([], [])
+    for stream, texts in zip(streams, kept):
+        readers: list[Any] = [*scrapers.values(), own, *([poplar] if stream is streams[-1] else [])]
+        for piece in stream:
+            for reader in readers:
+                reader.feed(piece)
+            if custom.registered():
+                texts.append(piece)
+        for scraper in scrapers.values():
+            scraper.end_file()
+
+    metrics = {name: scraper.measurement() for name, scraper in scrapers.items()}
+    unfinished = Measurement(None, "mean", "no time-stamped start is followed by an end")
+    metrics.update(dict.fromkeys(benchmark.phases.names, unfinished))
+    metrics.update(
+        {name: Measurement(time, "mean") for name, time in {**poplar.overall(), **own.overall()}.items()}
+    )
+    metrics.update({name: found for name, found in (logged or {}).items() if name not in metrics})
+    if exit_code:
+        failure = f"the command exited with {exit_code}"
+        metrics = {name: found._replace(value=None, problem=failure) for name, found in metrics.items()}
+    metrics.update(custom.measure("".join(kept[0]), "".join(kept[1]), exit_code))
+    for derived in benchmark.derived:
+        metrics[derived.name] = _derive(derived, variant.parameters, metrics, exit_code)
+    return Extraction(metrics, {} if exit_code else {**poplar.per_instance(), **own.per_instance()})
+
+
+def _derive(
+    derived: Derived, parameters: Mapping[str, str], metrics: Mapping[str, Measurement], exit_code: int
+) -> Measurement:
+    values: dict[str, float | str] = {name: m.value for name, m in metrics.items() if m.value is not None}
+    values.update(parameters)
+    if exit_code:
+        return Measurement(None, derived.reduction, f"the command exited with {exit_code}")
+    if missing := derived.expression.names - values.keys():
+        return Measurement(None, derived.reduction, f"needs {min(missing)}, which has no value")
+    try:
+        return Measurement(derived.expression.evaluate(values), derived.reduction)
+    except ValueError as error:
+        return Measurement(None, derived.reduction, str(error))

@@ -1,0 +1,120 @@
+"""Runs one repeat of a variant, and says what came of it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from ..core.masking import MASK, is_secret, mask_text
+from ..logs.pieces import Pieces, text_lines
+from . import product_log
+from .commands import process_count
+from .extraction import measure
+from .process import run_process
+from .variants import Variant
+
+_TAIL_BYTES = 8000
+_TAIL_LINES = 20
+_SHORTEST_SECRET = 3
+
+
+def run_repeat(variant: Variant, out: Path, number: int) -> dict[str, Any]:
+    """The repeat's entry in results.json. It has failed if it has `problems`."""
+    folder = out / variant.folder / f"repeat{number}"
+    folder.mkdir(parents=True)
+    benchmark, launch = variant.benchmark, variant.launch(str(folder.absolute()))
+    streams = stdout, stderr = folder / "stdout", folder / "stderr"
+    commit = _git_commit(benchmark.cwd)
+    with _capture(stdout) as output, _capture(stderr) as errors:
+        code, duration, problem = run_process(
+            launch.words, launch.env, benchmark.cwd, output, errors, benchmark.timeout
+        )
+    log = product_log.find(folder)
+    processes = process_count(launch.words)
+    found = measure(
+        variant,
+        *(text_lines(Pieces(str(path)).read()) for path in streams),
+        processes=processes,
+        exit_code=code or int(bool(problem)),
+        logged=log.metrics if log else None,
+    )
+    problems = [problem or _ending(code)] if problem or code else found.problems
+    if benchmark.scaling and not problems:
+        problems += _unfit_for_scaling(found.results, log, processes)
+    is_logged = log and log.metrics["throughput"] is found.metrics.get("throughput")
+    secrets = _secrets(variant, launch.env)
+    return {
+        "folder": folder.relative_to(out).as_posix(),
+        "exit_code": code,
+        "duration": duration,
+        "git_commit": commit,
+        "log": log and log.folder.relative_to(out).as_posix(),
+        "world_size": log and log.world_size,
+        "throughput": log.throughput if log and is_logged else None,
+        **found.document(),
+        "problems": [_hidden(text, secrets) for text in problems],
+        "stderr_tail": _hidden(_tail(stderr), secrets) if problems else None,
+    }
+
+
+@contextmanager
+def _capture(path: Path) -> Iterator[IO[bytes]]:
+    """A file that is there afterwards, even though many training scripts empty their folder first."""
+    with open(path, "ab+") as file:
+        yield file
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file.seek(0)
+            with open(path, "wb") as restored:
+                shutil.copyfileobj(file, restored)
+
+
+def _ending(code: int) -> str:
+    return f"exited with {code}" if code > 0 else f"ended by signal {-code}"
+
+
+def _unfit_for_scaling(
+    results: dict[str, Any], log: product_log.ProductLog | None, processes: int
+) -> list[str]:
+    if "throughput" not in results:
+        return ["no log was written to {out}; attach the profiler with that folder as its out_dir"]
+    if log and log.world_size == 1 and processes > 1:
+        return [f"the log's world_size is 1, not {processes}; call hvd.init() before training"]
+    return []
+
+
+def _git_commit(folder: Path | None) -> str | None:
+    """Of the checkout that the command runs in."""
+    with suppress(OSError, subprocess.CalledProcessError):
+        found = subprocess.run(["git", "rev-parse", "HEAD"], cwd=folder, capture_output=True, check=True)
+        return found.stdout.decode().strip()
+    return None
+
+
+def _tail(path: Path) -> str:
+    with open(path, "rb") as file:
+        start = file.seek(max(os.fstat(file.fileno()).st_size - _TAIL_BYTES, 0))
+        text = file.read().decode(errors="replace")
+        whole_words = text.split(None, 1)[1:] if start else [text]  # half a secret would not be recognised
+        return "\n".join("".join(whole_words).splitlines()[-_TAIL_LINES:])
+
+
+def _secrets(variant: Variant, env: dict[str, str]) -> list[str]:
+    """The values that a failing program may echo: of secret variables, parameters and flags."""
+    named = [*os.environ.items(), *env.items(), *variant.parameters.items()]
+    words = variant.launch().words
+    named += [(flag, value) for flag, value in zip(words, words[1:]) if flag[:1] == "-" != value[:1]]
+    named += [(name, value) for name, _, value in (word.partition("=") for word in words)]
+    values = {value for name, value in named if len(value) >= _SHORTEST_SECRET and is_secret(name)}
+    return sorted(values, key=len, reverse=True)
+
+
+def _hidden(text: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, MASK)
+    return mask_text(text)

@@ -1,0 +1,104 @@
+"""`perfhooks scale`."""
+
+from __future__ import annotations
+
+import click
+
+from ..bench.scaling import ScalingSweep, scaling_variants
+from ..bench.sweep import Document, has_failed
+from ..core.problems import InputError
+from .output import console, print_json, table
+from .sweeps import run_with_progress, show_plan, sweep_options
+
+
+class _Command(click.Command):
+    """Keeps what follows `--` apart from the options for horovodrun that come before it."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        ctx.meta["program"] = args[split + 1 :]
+        return super().parse_args(ctx, ["--help" if word == "-h" else word for word in args[:split]])
+
+
+def _sizes(text: str) -> list[int]:
+    try:
+        return [int(word) for word in text.split(",")]
+    except ValueError:
+        raise InputError(f"--np must list whole numbers, as in 1,2,4, not {text}") from None
+
+
+# With -h as an option, click would take horovodrun's -hostfile for it.
+@click.command(
+    cls=_Command, context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]}
+)
+@click.option("--np", "sizes", metavar="N,N,...", required=True, help="The numbers of ranks.")
+@click.option("--timeout", type=click.FloatRange(0, min_open=True), help="The seconds that a run may take.")
+@click.option(
+    "--regexp", metavar="PATTERN", help="Finds one rank's rate in the output, where there is no log."
+)
+@sweep_options
+@click.argument(
+    "launcher_arguments", metavar="[HOROVODRUN OPTIONS] -- COMMAND", nargs=-1, type=click.UNPROCESSED
+)
+def command(
+    sizes: str,
+    timeout: float | None,
+    regexp: str | None,
+    out: str | None,
+    repeats: int,
+    dry_run: bool,
+    as_json: bool,
+    launcher_arguments: tuple[str, ...],
+) -> int:
+    """Scaling efficiency of a command under horovodrun.
+
+    In COMMAND, {out} is the run's own folder, for the profiler, and {np} is the number of ranks:
+
+    \b
+        perfhooks scale --np 1,2,4 --gloo -- python train.py --out {out}
+    """
+    program = click.get_current_context().meta["program"]
+    if not program:
+        raise InputError("put the training command after --, as in: -- python train.py --out {out}")
+    variants = scaling_variants(_sizes(sizes), program, launcher_arguments, timeout=timeout, regexp=regexp)
+    if dry_run:
+        show_plan(variants, as_json)
+        return 0
+    results = run_with_progress(ScalingSweep(variants, out, repeats))
+    if as_json:
+        print_json(results)
+    elif results["scaling"]:
+        _show(results["scaling"], repeats)
+    return int(has_failed(results))
+
+
+def _percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:.1%}"
+
+
+def _show(rows: list[Document], repeats: int) -> None:
+    headers = (
+        "ranks",
+        rows[0]["unit"] or "throughput",
+        "speed-up",
+        "efficiency",
+        "95% interval",
+        "communication",
+    )
+    cells = (
+        (
+            row["np"],
+            row["throughput"],
+            row["speedup"] and f"{row['speedup']:.2f}",
+            _percent(row["efficiency"]),
+            row["efficiency_high"] and f"{row['efficiency_low']:.1%} to {row['efficiency_high']:.1%}",
+            _percent(row["communication_share"]),
+        )
+        for row in rows
+    )
+    out = console()
+    out.print(table(headers, cells, labels=0))
+    if repeats == 1 and len(rows) > 1:
+        out.print(
+            "With one run a size, an interval leaves out how runs differ. Use --repeats 3 to include that."
+        )
