@@ -1,0 +1,106 @@
+"""What each reader of collectives makes of its format."""
+
+from __future__ import annotations
+
+from array import array
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...core.stats import Percentiles, Tally
+
+TIME_KEYS = ("total", "min", "mean", "p50", "p90", "p99", "max")
+
+_BATCH = Percentiles.EXACT
+
+
+class Message(NamedTuple):
+    """What operations have in common when their times can be compared."""
+
+    stage: str | None
+    kind: str
+    group: str | None
+    group_size: int | None
+    bytes: int | None
+    overlapped: bool = False
+
+
+class Durations:
+    """The seconds that operations took, in bounded memory."""
+
+    __slots__ = ("_earlier", "_latest", "fused", "untimed")
+
+    def __init__(self) -> None:
+        #: Operations that took place and have no time, and those that shared a transfer with others.
+        self.untimed = self.fused = 0
+        self._latest = array("d")
+        self._earlier: tuple[Tally, Percentiles] | None = None
+
+    def __len__(self) -> int:
+        return self.untimed + len(self._latest) + (self._earlier[0].count if self._earlier else 0)
+
+    def add(self, seconds: float) -> None:
+        latest = self._latest
+        latest.append(seconds)
+        if len(latest) > _BATCH:
+            self._earlier = self._statistics()
+            del latest[:]
+
+    def spread(self) -> dict[str, float] | None:
+        """The statistics of `TIME_KEYS`, or None where nothing was timed."""
+        if not self._earlier and len(self._latest) < 2:  # every row, where sizes differ from call to call
+            return dict.fromkeys(TIME_KEYS, self._latest[0]) if self._latest else None
+        tally, percentiles = self._statistics()
+        low, high = tally.min or 0.0, tally.max or 0.0
+        middle = (min(max(percentiles.get(percent) or 0.0, low), high) for percent in (50, 90, 99))
+        return dict(zip(TIME_KEYS, (tally.total, low, tally.total / tally.count, *middle, high)))
+
+    def _statistics(self) -> tuple[Tally, Percentiles]:
+        tally, percentiles = self._earlier or (Tally(), Percentiles())
+        statistics = tally.add(self._latest), percentiles.add(self._latest)
+        if self._earlier:
+            del self._latest[:]
+        return statistics
+
+
+@dataclass
+class TensorCost:
+    name: str
+    kind: str | None
+    count: int
+    bytes: int | None
+    negotiation_time: float
+    transfer_time: float
+
+
+@dataclass
+class Timeline:
+    """What only a Horovod timeline tells. Times are seconds, and those of overlapping spans count once."""
+
+    duration: float = 0.0
+    negotiation_time: float = 0.0
+    transfer_time: float = 0.0
+    kind_times: dict[str, float] = field(default_factory=dict)
+    activity_times: dict[str, float] = field(default_factory=dict)
+    transfers: int = 0
+    unfinished: int = 0
+    tensors: list[TensorCost] = field(default_factory=list)
+    #: Negotiations, other than a tensor's first, that tell when each rank arrived.
+    arrivals: int = 0
+    #: For each rank, how many of those it ended well after all others, and by how long in all.
+    late_counts: Counter[int] = field(default_factory=Counter)
+    late_times: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
+
+
+@dataclass
+class Traffic:
+    """The collectives of one rank in one run."""
+
+    format: str
+    messages: defaultdict[Message, Durations] = field(default_factory=lambda: defaultdict(Durations))
+    iterations: Durations = field(default_factory=Durations)
+    init_time: float | None = None
+    runs: int = 1
+    #: Records that could not be read.
+    skipped: int = 0
+    timeline: Timeline | None = None
