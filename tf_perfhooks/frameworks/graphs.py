@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import tensorflow as tf
 
@@ -58,55 +58,81 @@ class Exchange(NamedTuple):
 
     inputs: list[Any]
     outputs: list[Any]
+    #: What the allreduces' branches wait for. Under accumulation, the gradients come only through these.
+    conditions: list[Any]
 
 
 def gradient_exchange(ops: Iterable[Any]) -> Exchange:
     """Horovod's allreduces among `ops`, seen from outside the branches that they sit in."""
-    found = [op for op in sorted(ops, key=lambda op: op._id) if not _ALLREDUCES.isdisjoint(op_types(op))]
+    found = [op for op in sorted(ops, key=lambda op: op._id) if _exchanges_gradients(op)]
     if not found:
         raise Unmeasurable("The step has no Horovod allreduce.")
     exchanges = [_exchange(op) for op in found]
     # A scalar, such as a loss that is averaged for display, is no gradient unless there is nothing else.
-    exchanges = [each for each in exchanges if any(x.shape.rank != 0 for x in each.inputs)] or exchanges
-    inputs = [tensor for each in exchanges for tensor in each.inputs]
-    outputs = [tensor for each in exchanges for tensor in each.outputs]
-    if not inputs or not ancestors(inputs).isdisjoint(tensor.op for tensor in outputs):
+    exchanges = [each for each in exchanges if any(x.shape.rank != 0 for x in each.outputs)] or exchanges
+    inputs, outputs, conditions = (_unique(x for part in parts for x in part) for parts in zip(*exchanges))
+    if not ancestors(inputs).isdisjoint(tensor.op for tensor in outputs):
         raise Unmeasurable("One allreduce feeds another, so the step's communication is not one stretch.")
-    return Exchange(inputs, outputs)
+    if not ancestors(conditions).isdisjoint(found):  # the wait for other ranks starts in that allreduce
+        conditions = []
+    if not outputs or not (inputs or conditions):
+        raise Unmeasurable("The allreduce's gradients can't be seen from outside its branch.")
+    return Exchange(inputs, outputs, conditions)
+
+
+def _exchanges_gradients(op: Any) -> bool:
+    types = op_types(op)
+    is_in_branch = op.type in _BRANCHES or op._control_flow_context is not None
+    return not _ALLREDUCES.isdisjoint(types) or (is_in_branch and "HorovodAllgather" in types)  # sparse ones
 
 
 def _exchange(op: Any) -> Exchange:
-    if op.type not in _ALLREDUCES and op.type not in _BRANCHES:
+    context = op._control_flow_context
+    is_horovods_own = op.type in CALLS and "allreduce" in op.get_attr("f").name
+    if (op.type in _WITH_BODIES - _BRANCHES and not is_horovods_own) or (
+        context and context.GetWhileContext()
+    ):
         raise Unmeasurable("The allreduce is inside a loop or a nested function.")
-    inputs = list(op.inputs)[1:] if op.type in _BRANCHES else list(op.inputs)
-    outputs = list(op.outputs)
-    if (context := op._control_flow_context) is not None:
-        if context.GetWhileContext() is not None:
-            raise Unmeasurable("The allreduce is inside a loop or a nested function.")
-        inputs, outputs = list(_before_switches(inputs)), list(_after_merges(outputs))
-    return Exchange(_numeric(inputs), _numeric(outputs))
+    inputs, outputs = list(op.inputs), list(op.outputs)
+    if context is not None:
+        inputs = _boundary(inputs, lambda x: list(x.op.inputs) if _is_in_branch(x.op) else None)
+        outputs = _boundary(outputs, lambda x: _uses(x) if _is_in_branch(x.op) else None)
+    conditions = [x for x in inputs if x.dtype == tf.bool and not _is_constant(x)]
+    return Exchange(_computed(inputs), _computed(outputs), conditions)
 
 
-def _before_switches(tensors: list[Any]) -> Iterator[Any]:
-    for tensor in tensors:
-        op = tensor.op
-        if op._control_flow_context is None and op.type != "Switch":
-            yield tensor
-        else:
-            yield from _before_switches([op.inputs[0]] if op.type == "Switch" else list(op.inputs))
+def _boundary(tensors: list[Any], beyond: Callable[[Any], list[Any] | None]) -> list[Any]:
+    """Follows `beyond` from `tensors` to the tensors that have none."""
+    seen, found = set(), []
+    while tensors:
+        tensor = tensors.pop()
+        if tensor.name not in seen:
+            seen.add(tensor.name)
+            if (further := beyond(tensor)) is None:
+                found.append(tensor)
+            tensors += further or []
+    return found
 
 
-def _after_merges(tensors: list[Any]) -> Iterator[Any]:
-    for tensor in tensors:
-        for op in tensor.consumers():
-            if op.type == "Merge" and op._control_flow_context is None:
-                yield op.outputs[0]
-            else:
-                yield from _after_merges(list(op.outputs)[:1] if op.type == "Merge" else list(op.outputs))
+def _is_in_branch(op: Any) -> bool:
+    """TensorFlow 1's branches have no op of their own: they run from a Switch to a Merge."""
+    return op._control_flow_context is not None or op.type in ("Switch", "RefSwitch")
 
 
-def _numeric(tensors: list[Any]) -> list[Any]:
-    return [tensor for tensor in tensors if tensor.dtype.is_floating or tensor.dtype.is_complex]
+def _uses(tensor: Any) -> list[Any]:
+    return [x for op in tensor.consumers() for x in (op.outputs[:1] if op.type == "Merge" else op.outputs)]
+
+
+def _is_constant(tensor: Any) -> bool:
+    return bool(producer(tensor).type == "Const")
+
+
+def _computed(tensors: list[Any]) -> list[Any]:
+    return [x for x in tensors if x.dtype.is_floating and x.op.type != "VariableV2" and not _is_constant(x)]
+
+
+def _unique(tensors: Iterable[Any]) -> list[Any]:
+    return list({tensor.name: tensor for tensor in tensors}.values())
 
 
 def producer(tensor: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -99,6 +100,7 @@ class ProfilerHook(Recorder, _v1.train.SessionRunHook):  # type: ignore[misc,nam
         plan = graph.plan._replace(global_step=step, total_steps=_steps_to_run(graph.stop_hooks, step))
         state = _Session(graph, self.open_segment(plan, restarted=graph.is_new and not step))
         graph.is_new = False
+        graph.wanted = graph.wanted._replace(has_one_thread=_inter_op_threads(session) <= 1)
         self._sessions.append(state)
         self._watch(session, state)
 
@@ -244,6 +246,13 @@ def _steps_to_run(stop_hooks: list[Any], step: int | None) -> int | None:
         if getattr(hook, "_last_step", None) and step is not None:
             return max(int(hook._last_step) - step, 0)
     return None
+
+
+def _inter_op_threads(session: Any) -> int:
+    configured = getattr(getattr(session, "_config", None), "inter_op_parallelism_threads", 0)
+    variable = os.environ.get("TF_NUM_INTEROP_THREADS", "")
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return configured or (int(variable) if variable.isdecimal() else 0) or usable
 
 
 def _was_abandoned() -> bool:

@@ -28,6 +28,7 @@ class Wanted(NamedTuple):
     element_spec: Any
     replicas: int
     is_distributed: bool
+    has_one_thread: bool = False
 
 
 class SessionProbe:
@@ -53,7 +54,7 @@ class SessionProbe:
         self._add_count(wanted, settings)
         self._has_parts = settings.breakdown and segment.plan.mode == keys.TRAIN
         if self._has_parts:
-            self._add_stamps()
+            self._add_stamps(wanted)
         self.fetches = stamps.packed(self._columns) if self._is_packed and self._columns else self._columns
 
     def read(self, results: Any, feeds: Any, stopwatch: Stopwatch) -> tuple[dict[str, Any], Any, Parts]:
@@ -146,14 +147,17 @@ class SessionProbe:
             alike = [x for x in reads[0].outputs if x.shape.rank and x.dtype.is_numeric] or batches
             self._count_column = self._add(min(alike, key=lambda x: x.shape[1:].num_elements() or math.inf))
 
-    def _add_stamps(self) -> None:
+    def _add_stamps(self, wanted: Wanted) -> None:
         segment = self._segment
         queues = [op for op in self._ops if "Dequeue" in op.type or op.type in ("Unstage", "Dali")]
         self._reads_input = bool(self._sources or queues)
-        if self._reads_input:
-            self._input_column = self._add(stamps.stamp([*self._sources, *queues]))
-        else:
+        if not self._reads_input:
             segment.explain("input_time", "The step reads no iterator. Time spent making feeds is host time.")
+        elif wanted.has_one_thread:
+            for key in ("input_time", "compute_time"):
+                segment.explain(key, "With one inter-op thread, the batch's stamp waits behind the model's ops.")
+        else:
+            self._input_column = self._add(stamps.stamp([*self._sources, *queues]))
         try:
             ready, reduced = stamps.communication_stamps(self._ops)
             self._communication_column = self._add(ready)

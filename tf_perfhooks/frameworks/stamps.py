@@ -42,7 +42,7 @@ def stamp_when_ready(tensors: Sequence[Any], after_ops: Iterable[Any] = ()) -> A
 def communication_stamps(ops: Iterable[Any]) -> list[Any]:
     """When the last local gradient was ready, and when the last allreduce ended. Raises `Unmeasurable`."""
     exchange = gradient_exchange(ops)
-    ready = stamp_when_ready(exchange.inputs)
+    ready = stamp_when_ready(exchange.inputs + exchange.conditions)
     return [ready, stamp_when_ready(exchange.outputs, [ready.op])]
 
 
