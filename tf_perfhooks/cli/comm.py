@@ -79,7 +79,12 @@ def _show(summary: Row) -> None:
     out, rows = console(), summary["collectives"]
     if not rows:
         out.print("No finished collective.")
-    _show_collectives(rows)
+    init = [row for row in rows if row["stage"] == INIT]
+    if 0 < len(init) < len(rows):
+        _show_init(init)
+        _show_collectives(rows[len(init) :])
+    else:
+        _show_collectives(rows)
     if kinds := summary["kinds"]:
         totals = (
             (
@@ -106,6 +111,15 @@ def _show(summary: Row) -> None:
         _show_timeline(summary["timeline"])
     for note in _notes(summary):
         out.print(note)
+
+
+def _show_init(rows: list[Row]) -> None:
+    """In short, since first calls set up connections and say little about bandwidth."""
+    totals = []
+    for title, members in groupby(rows, _title):
+        counts, times = zip(*((row["count"], (row["time"] or {}).get("total", 0.0)) for row in members))
+        totals.append((title, sum(counts), sum(times) * 1000))
+    console().print(table(("collective", "count", "ms"), totals[:_MOST_ROWS]))
 
 
 def _show_collectives(rows: list[Row]) -> None:

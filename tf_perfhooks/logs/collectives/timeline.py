@@ -52,7 +52,7 @@ class _Tensor:
     def __init__(self) -> None:
         self.name = ""
         self.kind: str | None = None
-        self.bytes: int | None = None
+        self.bytes: int | None = 0
         self.count = self.negotiations = 0
         self.negotiation_time = self.transfer_time = 0.0
         # How many spans are open, and when the outermost began. Without a transfer, it is a negotiation.
@@ -183,7 +183,8 @@ class _Reader:
         for tensor, size in done:
             durations = self._messages[kind, size]
             durations.fused += fused
-            tensor.kind, tensor.bytes = kind, size
+            tensor.kind = kind
+            tensor.bytes = None if size is None or tensor.bytes is None else tensor.bytes + size
             tensor.count += 1
             if whole:
                 share = seconds * size / total if total and size is not None else seconds / transfer.size
@@ -211,7 +212,7 @@ class _Reader:
                 tensor.name or f"pid {pid}",
                 tensor.kind,
                 tensor.count,
-                _whole_buffer(tensor.kind, tensor.bytes, size),
+                _whole_buffer(tensor.kind, tensor.bytes and tensor.bytes // tensor.count, size),
                 tensor.negotiation_time / _MICROSECONDS,
                 tensor.transfer_time,
             )

@@ -68,6 +68,7 @@ class TensorCost:
     name: str
     kind: str | None
     count: int
+    #: Of one operation, on average.
     bytes: int | None
     negotiation_time: float
     transfer_time: float
