@@ -10,12 +10,12 @@ from typing import IO, Any
 
 import msgspec
 
+from ..core.spreadsheet import text_cell
 from ..logs import rows
 from ..logs.rank import RankRun
 from ..logs.table import number
 from .summary import strict
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\n]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _AS_THEY_ARE = frozenset({float, int, bool, type(None)})
 
@@ -60,4 +60,4 @@ def _cell(value: Any) -> Any:
         return value
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     text = _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-    return f"'{text}" if _FORMULA.match(text) and number(text) is None else text
+    return text_cell(text) if number(text) is None else text

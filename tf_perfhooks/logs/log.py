@@ -16,7 +16,7 @@ Level = Union[int, str]
 NUMBER, LABEL = "number", "label"
 SUMMARY, EPOCH, TRAINING, EVALUATION = 0, 1, 2, 3
 
-DTYPES: dict[type, Any] = {float: np.float64, int: np.int64, bool: np.bool_}
+_DTYPES: dict[type, Any] = {float: np.float64, int: np.int64, bool: np.bool_}
 _EXACT = 2**53
 _BATCH = 20_000
 
@@ -50,7 +50,7 @@ def _column(kind: type, values: tuple[Any, ...]) -> Array | None:
     if kind is type(None):
         return None
     try:
-        return np.array(values, DTYPES[kind])
+        return np.array(values, _DTYPES[kind])
     except (KeyError, OverflowError):
         return objects(values)
 

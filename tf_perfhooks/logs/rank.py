@@ -86,10 +86,10 @@ class RankRun:
     @property
     def complete(self) -> bool:
         """Whether the summary follows `run_final`. In anyone else's log, either will do."""
-        summaries = self.table(SUMMARY).position
+        summaries = [block.position[-1] for block in self.blocks.get(SUMMARY, ())]
         if self.profiled:
-            return self._end is not None and bool((summaries > self._end).any())
-        return self._end is not None or len(summaries) > 0
+            return self._end is not None and bool(max(summaries, default=0) > self._end)
+        return self._end is not None or bool(summaries)
 
     @property
     def rank(self) -> int:

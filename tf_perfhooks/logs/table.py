@@ -37,7 +37,7 @@ def objects(values: Sequence[Any]) -> Array:
 def number(value: Any) -> float | None:
     """A value as a number, also where it was logged as text such as "0.5"."""
     try:
-        return None if isinstance(value, bool) or "_" in str(value)[:40] else float(value)
+        return None if type(value) is bool or (type(value) is str and "_" in value) else float(value)
     except (TypeError, ValueError, OverflowError):
         return None
 

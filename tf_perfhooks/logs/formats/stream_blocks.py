@@ -5,23 +5,25 @@ A decoder made for a shape refuses every other line, and the caller reads those 
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import chain
-from operator import attrgetter, itemgetter
+from itertools import chain, starmap
+from operator import itemgetter
 from typing import Any, Callable, Literal, NamedTuple
 
 import msgspec
 import numpy as np
 
-from ..log import DTYPES, NUMBER, Contents, Level, level_of, position
+from ..log import NUMBER, Contents, Level, level_of, position
 from ..source import Chunk
 from ..table import Array, Block, objects
 
 _PREFIX = b"DLLL "
 _FEWEST_LINES = 32
 _MOST_SHAPES = 8
-_KINDS = (float, int, bool, str, type(None))
+_CODES = {float: "d", int: "q", bool: "?"}
+_KINDS = (*_CODES, str, type(None))
 _REFUSALS = (ValueError, RecursionError)
 
 
@@ -36,7 +38,11 @@ def _shape_of(line: bytes) -> _Shape | None:
         record = msgspec.json.decode(line[len(_PREFIX) :])
         level, data = level_of(record["step"]), record["data"]
         shape = _Shape(level, tuple(data), tuple(map(type, data.values())))
-        if (level == NUMBER or isinstance(level, int)) and all(kind in _KINDS for kind in shape.kinds):
+        if (
+            data
+            and (level == NUMBER or isinstance(level, int))
+            and all(kind in _KINDS for kind in shape.kinds)
+        ):
             _decoder(shape)
             return shape
     except (*_REFUSALS, LookupError, TypeError, AttributeError):
@@ -72,12 +78,13 @@ class BlockReader:
                 continue
             tried.add(shape)
             records, refused = _decode(_decoder(shape), lines)
+            if not records:
+                continue
             try:
                 block = _block(shape, records, position(chunk.first_line + np.delete(left, refused)))
-            except (ValueError, OverflowError):
+            except (ValueError, struct.error):  # a timestamp that is no number, or a huge integer
                 break
-            if records:
-                self._contents.ranks[0].blocks[shape.level].append(block)
+            self._contents.ranks[0].blocks[shape.level].append(block)
             lines, left = [lines[index] for index in refused], left[refused]
             if len(records) * _MOST_SHAPES < len(lines):
                 break
@@ -97,19 +104,22 @@ def _decode(decode: Callable[[bytes], Any], lines: list[bytes]) -> tuple[list[An
 
 
 def _block(shape: _Shape, records: list[Any], positions: Array) -> Block:
-    count = len(records)
-    time = np.fromiter(map(float, map(attrgetter("timestamp"), records)), np.float64, count)
-    steps = map(attrgetter("step"), records)
-    width = shape.level if isinstance(shape.level, int) else 1
-    step = np.fromiter(
-        steps if shape.level == NUMBER else chain.from_iterable(steps), np.float64, count * width
-    )
-    data = list(map(attrgetter("data"), records))
+    """`struct` packs Python's numbers about twice as fast as NumPy takes them."""
+    times = msgspec.convert([record.timestamp for record in records], list[float], strict=False)
+    steps = [record.step for record in records]
+    step = _floats(steps if shape.level == NUMBER else list(chain.from_iterable(steps)))
+    rows = list(map(msgspec.structs.astuple, [record.data for record in records]))
+    codes = [_CODES.get(kind, "?") for kind in shape.kinds]
+    packed = b"".join(starmap(struct.Struct("=" + "".join(codes)).pack, rows))
+    table = np.frombuffer(packed, [(str(index), code) for index, code in enumerate(codes)])
     columns: dict[str, Array | None] = {}
     for index, (key, kind) in enumerate(zip(shape.keys, shape.kinds)):
-        values = map(attrgetter(f"_{index}"), data)
-        if kind in DTYPES:
-            columns[key] = np.fromiter(values, DTYPES[kind], count)
+        if kind in _CODES:
+            columns[key] = table[str(index)].copy()
         else:
-            columns[key] = objects(list(values)) if kind is str else None
-    return Block(positions, time, step.reshape(count, width), columns)
+            columns[key] = objects([row[index] for row in rows]) if kind is str else None
+    return Block(positions, _floats(times), step.reshape(len(records), len(step) // len(records)), columns)
+
+
+def _floats(values: list[float]) -> Array:
+    return np.frombuffer(struct.pack(f"{len(values)}d", *values))

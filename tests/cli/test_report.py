@@ -1,0 +1,114 @@
+"""`perfhooks report`, and its page in a real browser."""
+
+import json
+import os
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+from tests.logs.writing import RankFile, line, save, write_job, write_results
+from tests.support import perfhooks, python, run
+from tf_perfhooks.analysis.report import Report
+
+pytest.importorskip("plotly")
+
+HOSTILE = '</script><script>document.title="owned"</script><a href="http://localhost/">x</a>$title'
+
+
+def figures(html):
+    return json.loads(re.search(r'id="figures">(.*?)</script>', html)[1])
+
+
+@pytest.fixture
+def rendered(tmp_path):
+    """Makes the report of some paths, and gives the page after its scripts have run, without them."""
+    browser = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if not browser:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+
+    def render(*paths):
+        page = tmp_path / "report.html"
+        perfhooks("report", *paths, "-o", page, check=True)
+        offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        options = ["--headless", "--no-sandbox", "--disable-gpu", f"--user-data-dir={tmp_path / 'browser'}"]
+        done = run(browser, *options, *offline, "--enable-logging=stderr", "--dump-dom", page.as_uri())
+        assert not re.findall(r".*CONSOLE.*", done.stderr)
+        dom = re.sub(r"<(script|style)\b.*?</\1>", "", done.stdout, flags=re.DOTALL)
+        assert dom.count('class="plot js-plotly-plot"') == len(figures(page.read_text())) > 0
+        return dom
+
+    return render
+
+
+def test_runs_overlay_under_their_diagnosis_and_text_stays_text(tmp_path, rendered):
+    write_job(tmp_path / "slow", np.array([[0.001], [0.041]]), np.full((2, 50), 0.05), 0.001)
+    file = RankFile(tmp_path / "<a href='x'>run", model_name=HOSTILE, **{HOSTILE: HOSTILE})
+    file.train([0.1] * 50, warmup=5, loss=np.linspace(1, 0, 50), **{HOSTILE: 1.0})
+    file.log("SYSTEM", {"n": 50, "cpu_percent": 80}).end()
+    dom = rendered(tmp_path / "slow", file.path.parent)
+    titles = [
+        "input of rank 1",
+        "<h3>Throughput",
+        "<h3>loss",
+        "<h3>Distribution",
+        "<h3>Breakdown",
+        "<h3>cpu_percent",
+    ]
+    places = [dom.index(title) for title in [*titles, "<h3>Hardware"]]
+    assert places == sorted(places)
+    assert dom[places[1] : places[2]].count('class="js-line"') >= 2
+    assert 'class="shape-group"' in dom[places[1] : places[2]]
+    assert "&lt;/script&gt;&lt;script&gt;" in dom
+    assert "<title>owned" not in dom
+    assert not re.search(r"<a [^>]*href", re.sub(r'data-unformatted="[^"]*"', "", dom))
+
+
+def test_a_scaling_sweep_has_its_plots(tmp_path, rendered):
+    scaling = [
+        {"np": 1, "throughput": 100, "unit": "images/s", "speedup": 1, "efficiency": 1},
+        {"np": 2, "throughput": 160, "efficiency": 0.8, "efficiency_low": 0.75, "efficiency_high": 0.85},
+    ]
+    dom = rendered(write_results(tmp_path, {"np_1": [100], "np_2": [160]}, scaling=scaling))
+    assert "80.0% (75.0% to 85.0%)" in dom
+    assert "<h3>Scaling efficiency" in dom
+
+
+def test_a_sweeps_bars_carry_the_spread_of_its_repeats(tmp_path):
+    path = write_results(tmp_path, {"a": [99, 100, 101], "failed": [None]}, logs=False)
+    [bars] = figures(Report([path]).html())[0]["data"]
+    assert (bars["y"], bars["x"], bars["error_x"]["array"]) == (
+        ["a"],
+        [100],
+        pytest.approx([2.484], abs=1e-3),
+    )
+
+
+def test_a_million_steps_make_a_small_page_that_keeps_the_spikes(tmp_path):
+    path = RankFile(tmp_path).segment().path
+    template = line([0, "N"], {"samples": 10, "step_time": "T", "loss": "L"}).encode()
+    template = template.replace(b'"N"', b"%d").replace(b'"T"', b"%b").replace(b'"L"', b"%b")
+    with path.open("ab") as file:
+        file.writelines(
+            template
+            % (n, b"5.0" if n == 123_457 else b"0.1%d" % (n % 97), b"77.0" if n == 999_001 else b"0.5")
+            for n in range(1, 1_000_001)
+        )
+    html = Report([tmp_path]).html()
+    path.unlink()
+    assert len(html.encode()) < 10_000_000
+    rate, loss = (dict(zip(each["data"][0]["x"], each["data"][0]["y"])) for each in figures(html)[:2])
+    assert (rate[123_457], loss[999_001]) == (2, 77)
+
+
+def test_someone_elses_log_is_drawn_too(tmp_path):
+    path = save(tmp_path / "log", "".join(line([0, 10 * n], {"ips": n, "loss": 1 / n}) for n in (1, 2)))
+    lines = [(each["data"][0]["x"], each["data"][0]["y"]) for each in figures(Report([path]).html())]
+    assert lines == [([10, 20], [1, 2]), ([10, 20], [1, 0.5])]
+
+
+def test_without_plotly_it_says_what_to_install(tmp_path):
+    source = "import sys; sys.modules['plotly'] = None; from tf_perfhooks.cli import main; main()"
+    done = python(source, "report", RankFile(tmp_path).path, "-o", tmp_path / "page", check=False)
+    assert (done.returncode, "pip install plotly" in done.stderr) == (2, True)
