@@ -87,6 +87,12 @@ def test_a_run_after_a_cut_line_loses_only_that_line(tmp_path):
     assert second["skipped"] == {str(path): [7]}
 
 
+def test_a_damaged_segment_record_loses_no_step(tmp_path):
+    path = RankFile(tmp_path, world_size=4).train([1] * 3).path
+    path.write_text(path.read_text().replace('"mode"', "mode"))
+    assert rate(tmp_path) == 40
+
+
 def test_a_segment_after_a_clean_end_makes_the_run_incomplete_and_its_summary_current(tmp_path):
     RankFile(tmp_path).train([1]).end(steps=1, dice=0.9).train([1, 1])
     summary = read_log(tmp_path).summary()

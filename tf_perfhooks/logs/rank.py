@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Optional
@@ -15,8 +16,10 @@ import numpy as np
 from ..core import keys
 from ..core.problems import InputError
 from .log import EVALUATION, SUMMARY, TRAINING, Contents, Event, Level, Log
-from .source import LINE_BITS
+from .source import LINE_BITS, REFUSALS
 from .table import Array, Block, Table
+
+_MOST_RANKS = 1 << 20
 
 
 class Opening(msgspec.Struct):
@@ -112,12 +115,23 @@ class RankRun:
 
     @cached_property
     def segments(self) -> list[Segment]:
+        self._restore_first_segment()
         for level in (TRAINING, EVALUATION):
             segments, table = [each for each in self._segments if each.level == level], self.table(level)
             starts = np.searchsorted(table.position, [each.position for each in segments]).tolist()
             for segment, start, stop in zip(segments, starts, [*starts[1:], len(table)]):
                 segment.rows = slice(start, stop)
         return self._segments
+
+    def _restore_first_segment(self) -> None:
+        """Where the first `segment_init` is damaged, the run's first record has what the steps need."""
+        opened = min((each.position for each in self._segments if each.level == TRAINING), default=math.inf)
+        table = self.table(TRAINING)
+        if self.header and len(table) and table.position[0] < opened:
+            size = self.header.get("world_size")
+            with suppress(*REFUSALS):
+                known = {"world_size": size, "processes": size, "unit": self.settings.get("unit", "images")}
+                self._segments.insert(0, Segment(self, _opening(known), int(table.position[0]), self.start))
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -166,7 +180,7 @@ def split_runs(contents: Contents, tag: int) -> list[RankRun]:
                 continue
         except InputError:
             raise
-        except (ValueError, LookupError, TypeError, OverflowError):
+        except (*REFUSALS, LookupError, TypeError, OverflowError):
             contents.damaged = sorted({*contents.damaged, event.position >> LINE_BITS})
             continue
         changes.append((event.position, current, trainer))

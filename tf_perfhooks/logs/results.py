@@ -6,6 +6,7 @@ from typing import Any, Optional
 import msgspec
 
 from ..core.problems import InputError
+from .source import REFUSALS
 
 _MARKER = b'"perfhooks_results"'
 _HEAD = 4096
@@ -58,7 +59,7 @@ def read_results(path: str) -> Optional[Results]:
         text = (head + opened.read()).decode("utf-8-sig", "replace")
     try:
         results = msgspec.json.decode(text, type=Results)
-    except (ValueError, RecursionError) as error:
+    except REFUSALS as error:
         raise InputError(f"{file} is a damaged results file: {error}") from None
     if results.perfhooks_results != 1:
         raise InputError(f"{file} has version {results.perfhooks_results}. Upgrade tf_perfhooks to read it.")

@@ -21,6 +21,8 @@ LINE_BITS = 24
 MAX_LINE = 1 << LINE_BITS
 MAX_NESTING = 200
 CHUNK = 1 << 18
+# Older releases of msgspec don't derive its errors from ValueError.
+REFUSALS = (ValueError, msgspec.MsgspecError, RecursionError)
 
 _STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?', re.DOTALL)
 _decode = msgspec.json.Decoder().decode
@@ -96,5 +98,5 @@ def parse_json(text: str, line: int) -> tuple[Any, int]:
     check_nesting(text, line)
     try:
         return _decode(text), len(text)
-    except ValueError:
+    except REFUSALS:
         return _decode_leniently(text)

@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 
 from ..log import NUMBER, Contents, Level, level_of, position
-from ..source import Chunk
+from ..source import REFUSALS, Chunk
 from ..table import Array, Block, objects
 
 _PREFIX = b"DLLL "
@@ -24,7 +24,6 @@ _FEWEST_LINES = 32
 _MOST_SHAPES = 8
 _CODES = {float: "d", int: "q", bool: "?"}
 _KINDS = (*_CODES, str, type(None))
-_REFUSALS = (ValueError, RecursionError)
 
 
 class _Shape(NamedTuple):
@@ -45,7 +44,7 @@ def _shape_of(line: bytes) -> _Shape | None:
         ):
             _decoder(shape)
             return shape
-    except (*_REFUSALS, LookupError, TypeError, AttributeError):
+    except (*REFUSALS, LookupError, TypeError, AttributeError):
         pass
     return None
 
@@ -82,7 +81,7 @@ class BlockReader:
                 continue
             try:
                 block = _block(shape, records, position(chunk.first_line + np.delete(left, refused)))
-            except (ValueError, struct.error):  # a timestamp that is no number, or a huge integer
+            except (*REFUSALS, struct.error):  # a timestamp that is no number, or a huge integer
                 break
             self._contents.ranks[0].blocks[shape.level].append(block)
             lines, left = [lines[index] for index in refused], left[refused]
@@ -99,7 +98,7 @@ def _decode(decode: Callable[[bytes], Any], lines: list[bytes]) -> tuple[list[An
         try:
             records.extend(decoded)  # keeps what came before a refusal, and goes on after it
             return records, refused
-        except _REFUSALS:
+        except REFUSALS:
             refused.append(len(records) + len(refused))
 
 
