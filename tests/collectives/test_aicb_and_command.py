@@ -66,7 +66,8 @@ def test_a_spreadsheets_copy_reads_alike(summary, text):
 @pytest.mark.parametrize("ending", [",,12", ",,nan,0,0,1", ",,-1,0,0,1", ",,1,5,0,0,1", ",,fast,0,0,1"])
 def test_a_cut_or_damaged_row_is_left_out_and_counted(summary, ending):
     row = f"CommType.all_reduce,CommGroup.dp_group,4,1000000,step,None,None{ending}"
-    assert summary(TABLE + row) == {**summary(), "skipped": 1}
+    found = summary(f"{TABLE}Total,,,8,,,,,900,,,9\n{row}")
+    assert found == {**summary(), "skipped": 2, "damage": "'Total' is no comm_type"}
 
 
 def test_the_public_example(shared):
@@ -109,6 +110,10 @@ def test_the_command_shows_a_timeline_with_a_progress_bar_on_a_terminal(tmp_path
     [
         ("plain text", "is no CommLogger log, AICB CSV file or Horovod timeline"),
         ('DLLL {"step": [0, 1], "data": {"loss": 1}}', "is no CommLogger log"),
+        (
+            TABLE.replace(",", ";").replace(".0", ",5").replace("overlap;0", "overlap;0,5"),
+            "'900,5' is no size",
+        ),
         ("comm_type,x\n1,2", "has the column comm_group"),
     ],
 )

@@ -2,12 +2,14 @@ import gzip
 import json
 import tracemalloc
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tf_perfhooks.analysis.collectives import summarize_collectives
 from tf_perfhooks.logs.collectives import coverage, read_collectives, timeline
+from tf_perfhooks.logs.collectives.traffic import Durations
 
 
 def named(pid, name):
@@ -138,6 +140,16 @@ def test_coverage_is_the_length_of_the_union(spans):
     for start, length in spans:
         union.add(start, start + length)
     assert union.total() == len({tick for start, length in spans for tick in range(start, start + length)})
+
+
+@given(st.lists(st.floats(1e-6, 10), min_size=1, max_size=50), st.sampled_from([1, 300]))
+def test_the_spread_is_numpys(times, copies):
+    durations = Durations()
+    for seconds in times * copies:
+        durations.add(seconds)
+    expected = [np.sum(times) * copies, np.mean(times), *np.percentile(times * copies, [0, 50, 90, 99, 100])]
+    found = [durations.spread()[key] for key in ("total", "mean", "min", "p50", "p90", "p99", "max")]
+    assert found == pytest.approx(expected, rel=1e-9 if copies == 1 else 0.003)
 
 
 def test_memory_is_flat_even_where_every_operation_has_a_new_name(monkeypatch):

@@ -25,6 +25,7 @@ def summarize_collectives(traffic: Traffic, top: int = 10) -> dict[str, Any]:
         "format": traffic.format,
         "runs": traffic.runs,
         "skipped": traffic.skipped,
+        "damage": traffic.damage,
         "kinds": _kinds(rows, traffic.timeline),
         "collectives": rows,
         "init_time": traffic.init_time,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -19,38 +20,61 @@ RESULTS = ("results.json", "results.csv", "results.xml")
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-def write_results(out: Path, results: dict[str, Any]) -> None:
-    """Replaces each file in one step, so that none is ever half written."""
-    contents = (
-        msgspec.json.format(msgspec.json.encode(results), indent=2) + b"\n",
-        _csv(results["variants"]).encode(),
-        _junit(results).encode(),
-    )
-    for name, content in zip(RESULTS, contents):
-        replace_file(out / name, [content])
+class ResultFiles:
+    """Each variant is rendered when it changes, so a long sweep does not slow down."""
+
+    def __init__(self, out: Path, names: Iterable[str]) -> None:
+        self._out = out
+        self._json: dict[str, msgspec.Raw] = {}
+        self._rows: dict[str, dict[str, Any]] = {}
+        self._columns: dict[str, None] = {}
+        self._lines: dict[str, str] = {}
+        self._cases = {name: _test_case(name, None) for name in names}
+
+    def update(self, variant: dict[str, Any]) -> None:
+        name = variant["name"]
+        self._json[name] = msgspec.Raw(msgspec.json.encode(variant))
+        self._cases[name] = _test_case(name, variant)
+        self._rows[name] = row = _row(variant)
+        stale = [name] if row.keys() <= self._columns.keys() else list(self._rows)
+        self._columns.update(dict.fromkeys(row))
+        for each in stale:
+            self._lines[each] = _line(map(self._rows[each].get, self._columns))
+
+    def write(self, results: dict[str, Any]) -> None:
+        """Replaces each file in one step, so that none is ever half written."""
+        document = msgspec.json.encode({**results, "variants": list(self._json.values())})
+        table = "".join([_line(self._columns), *self._lines.values()])
+        failures = sum(variant["status"] == "failed" for variant in results["variants"])
+        junit = (
+            '<?xml version="1.0" encoding="utf-8"?>\n<testsuites>\n'
+            f'<testsuite name="perfhooks {results["kind"]}" tests="{len(self._cases)}" failures="{failures}" '
+            f'errors="0" skipped="{len(self._cases) - len(self._json)}">\n'
+            f"{''.join(self._cases.values())}</testsuite>\n</testsuites>\n"
+        )
+        contents = (msgspec.json.format(document, indent=2) + b"\n", table.encode(), junit.encode())
+        for name, content in zip(RESULTS, contents):
+            replace_file(self._out / name, [content])
 
 
-def _csv(variants: list[dict[str, Any]]) -> str:
-    """A row for each variant."""
-    rows = [
-        {
-            **{key: variant[key] for key in ("name", "benchmark", "status")},
-            "repeats": len(variant["repeats"]),
-            **{f"parameters.{key}": value for key, value in variant["parameters"].items()},
-            **{
-                f"{metric}.{reduction}": value
-                for metric, result in variant["results"].items()
-                for reduction, value in result.items()
-            },
-            **{f"{metric}.dropped": count for metric, count in dropped(variant).items()},
-        }
-        for variant in variants
-    ]
-    columns = list(dict.fromkeys(key for row in rows for key in row))
+def _row(variant: dict[str, Any]) -> dict[str, Any]:
+    return {
+        **{key: variant[key] for key in ("name", "benchmark", "status")},
+        "repeats": len(variant["repeats"]),
+        **{f"parameters.{key}": value for key, value in variant["parameters"].items()},
+        **_values(variant),
+        **{f"{metric}.dropped": count for metric, count in dropped(variant).items()},
+    }
+
+
+def _values(variant: dict[str, Any]) -> dict[str, float | None]:
+    results = variant["results"].items()
+    return {f"{metric}.{reduction}": value for metric, each in results for reduction, value in each.items()}
+
+
+def _line(cells: Iterable[Any]) -> str:
     text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(text_cell, columns))
-    writer.writerows([text_cell(row.get(key)) for key in columns] for row in rows)
+    csv.writer(text).writerow(map(text_cell, cells))
     return text.getvalue()
 
 
@@ -63,43 +87,19 @@ def dropped(variant: dict[str, Any]) -> dict[str, int]:
     }
 
 
-def _junit(results: dict[str, Any]) -> str:
-    """A test case for each variant. One that the sweep has not reached is skipped."""
-    variants = {variant["name"]: variant for variant in results["variants"]}
-    planned = results["planned"]["variants"]
-    root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(
-        root,
-        "testsuite",
-        name=f"perfhooks {results['kind']}",
-        tests=str(len(planned)),
-        failures=str(sum(variant["status"] == "failed" for variant in variants.values())),
-        errors="0",
-        skipped=str(len(planned) - len(variants)),
-    )
-    for name in planned:
-        case = ElementTree.SubElement(suite, "testcase", name=name)
-        if name in variants:
-            _describe(case, variants[name])
-        else:
-            ElementTree.SubElement(case, "skipped", message="not run")
-    text = ElementTree.tostring(root, encoding="unicode")
-    return (
-        '<?xml version="1.0" encoding="utf-8"?>\n'
-        + _NOT_XML.sub(lambda char: ascii(char[0])[1:-1], text)
-        + "\n"
-    )
-
-
-def _describe(case: ElementTree.Element, variant: dict[str, Any]) -> None:
-    repeats = variant["repeats"]
-    case.set("classname", variant["benchmark"])
-    case.set("time", f"{sum(repeat['duration'] for repeat in repeats):.3f}")
-    if failed := next((repeat for repeat in repeats if repeat["problems"]), None):
-        failure = ElementTree.SubElement(case, "failure", message="; ".join(failed["problems"]))
-        failure.text = failed["stderr_tail"]
-    ElementTree.SubElement(case, "system-out").text = "\n".join(
-        f"{metric} ({reduction}): {value}"
-        for metric, result in variant["results"].items()
-        for reduction, value in result.items()
-    )
+def _test_case(name: str, variant: dict[str, Any] | None) -> str:
+    """A variant that the sweep has not reached is skipped."""
+    case = ElementTree.Element("testcase", name=name)
+    if variant is None:
+        ElementTree.SubElement(case, "skipped", message="not run")
+    else:
+        repeats = variant["repeats"]
+        case.set("classname", variant["benchmark"])
+        case.set("time", f"{sum(repeat['duration'] for repeat in repeats):.3f}")
+        if failed := next((repeat for repeat in repeats if repeat["problems"]), None):
+            failure = ElementTree.SubElement(case, "failure", message="; ".join(failed["problems"]))
+            failure.text = failed["stderr_tail"]
+        lines = (f"{key}: {value}" for key, value in _values(variant).items())
+        ElementTree.SubElement(case, "system-out").text = "\n".join(lines)
+    text = ElementTree.tostring(case, encoding="unicode")
+    return _NOT_XML.sub(lambda char: ascii(char[0])[1:-1], text) + "\n"

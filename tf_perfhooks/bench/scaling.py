@@ -46,6 +46,8 @@ def scaling_variants(
         )
     except ValueError as error:
         raise InputError(f"--regexp: {error}") from None
+    if not all(word == word.encode(errors="replace").decode() for word in (*launcher_arguments, *command)):
+        raise InputError("the command has a word that is not UTF-8, which the results can't hold")
     words = [literal(_horovodrun()), "-np", f"{{{_SIZE}}}", *map(_template, [*launcher_arguments, *command])]
     rows = tuple({_SIZE: str(size)} for size in sorted(sizes))
     return expand([Benchmark("scale", shlex.join(words), rows, timeout=timeout, data=data, scaling=True)])

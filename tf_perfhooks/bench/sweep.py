@@ -14,7 +14,7 @@ from typing import Any
 from ..core.problems import InputError
 from ..measure.software import environment
 from .repeat import run_repeat
-from .result_files import RESULTS, write_results
+from .result_files import RESULTS, ResultFiles
 from .variants import Variant
 
 Document = dict[str, Any]
@@ -52,6 +52,7 @@ class Sweep:
         self.schedule = [(variant, number) for number in range(1, repeats + 1) for variant in variants]
         self.out = _claimed(out, self.kind, variants)
         self._entries: dict[str, Document] = {}
+        self._files = ResultFiles(self.out, (variant.name for variant in variants))
         self._left = len(self.schedule)
         self._header = {
             "perfhooks_results": 1,
@@ -61,7 +62,7 @@ class Sweep:
             "environment": environment(),
             "planned": {"variants": [variant.name for variant in variants], "repeats": repeats},
         }
-        write_results(self.out, self.results())
+        self._files.write(self.results())
 
     def run(self) -> Document:
         """Runs everything, and returns what results.json holds."""
@@ -76,8 +77,9 @@ class Sweep:
             repeat = run_repeat(variant, self.out, number)
             earlier = self._entries.get(variant.name, {}).get("repeats", [])
             self._entries[variant.name] = _entry(variant, [*earlier, repeat])
+            self._files.update(self._entries[variant.name])
             self._left -= 1
-            write_results(self.out, self.results())
+            self._files.write(self.results())
             yield variant, repeat
 
     def results(self) -> Document:

@@ -17,7 +17,7 @@ from ..core.bandwidth import INIT
 from ..core.problems import InputError
 from ..core.spreadsheet import text_cell
 from ..logs.collectives import comm_file, read_collectives
-from .output import cell, console, json_option, print_json, table
+from .output import cell, console, json_option, print_json, printable, table
 
 _MOST_ROWS = 80
 
@@ -194,7 +194,8 @@ def _notes(summary: Row) -> Iterator[str]:
     if summary["runs"] > 1:
         yield f"The file holds {summary['runs']} runs. This is the latest."
     if summary["skipped"]:
-        yield f"Cut or damaged records, left out: {summary['skipped']}."
+        first = f" The first: {printable(summary['damage'])}." if summary["damage"] else ""
+        yield f"Cut or damaged records, left out: {summary['skipped']}.{first}"
     if summary["timeline"] and summary["timeline"]["unfinished"]:
         yield f"Unfinished operations, left out: {summary['timeline']['unfinished']}."
     if any(row["algbw"] and not row["busbw"] and not row["group_size"] for row in summary["collectives"]):

@@ -60,7 +60,9 @@ class CommLogger:
         self._rank: int | None = None
         self._stage = bandwidth.INIT
         self._iteration = self._operation = 0
-        self._totals: defaultdict[str, float] = defaultdict(int)
+        self._iterations_time = 0.0
+        #: The count, bytes and seconds of each kind.
+        self._totals: defaultdict[str, list[float]] = defaultdict(lambda: [0, 0, 0.0])
         self._warned_of_tracing = False
 
     def collective(
@@ -80,10 +82,11 @@ class CommLogger:
         """
         if not isinstance(kind, str) or not isinstance(group, str):
             raise TypeError('kind and group must be text, as in collective("allreduce", 4096, "world")')
-        size = bytes if callable(bytes) else whole_number("bytes", bytes, least=0)
-        if group_size is not None:
+        if not ((type(bytes) is int and bytes >= 0) or callable(bytes)):
+            bytes = whole_number("bytes", bytes, least=0)
+        if not (group_size is None or (type(group_size) is int and group_size > 0)):
             group_size = whole_number("group_size", group_size, least=1)
-        return Collective(self, bandwidth.collective_kind(kind), size, group, group_size, bool(overlapped))
+        return Collective(self, bandwidth.collective_kind(kind), bytes, group, group_size, bool(overlapped))
 
     def end_init(self) -> None:
         """Ends the init stage, unless it has ended. The first iteration does this too."""
@@ -99,8 +102,7 @@ class CommLogger:
         start = self._now()
         yield
         seconds = self._now() - start
-        self._totals["iterations"] += 1
-        self._totals["iterations_time"] += seconds
+        self._iterations_time += seconds
         self._connect().log((self._iteration,), {bandwidth.ITERATION_TIME: seconds}, 0)
         self._iteration, self._operation = self._iteration + 1, 0
 
@@ -112,7 +114,10 @@ class CommLogger:
 
     def summary(self) -> dict[str, float]:
         """For the training stage: the iterations, and each kind's count, bytes and seconds."""
-        return dict(self._totals)
+        summary = {"iterations": max(self._iteration - 1, 0), "iterations_time": self._iterations_time}
+        for kind, totals in self._totals.items():
+            summary.update(zip((f"{kind}_count", f"{kind}_bytes", f"{kind}_time"), totals))
+        return summary
 
     def close(self) -> None:
         """Logs the summary, and closes the backends. Every other record is written without it."""
@@ -168,7 +173,7 @@ class CommLogger:
 
     def _record(self, what: Collective, seconds: float | None) -> None:
         logger = self._logger if self._operation and self._logger else self._connect()
-        kind, size, group_size = what.kind, cast(int, what.bytes), what.group_size
+        kind, size, group_size = what.kind, what.bytes, what.group_size
         if group_size is None and what.group == "world" and self._place:
             group_size = self._place.size
         algorithm = bandwidth.algorithm_bandwidth(size, seconds)
@@ -187,10 +192,10 @@ class CommLogger:
         self._operation += 1
         logger.log((self._iteration, self._operation), data, 0)
         if self._stage == bandwidth.TRAIN:
-            totals = self._totals
-            totals[f"{kind}_count"] += 1
-            totals[f"{kind}_bytes"] += size
-            totals[f"{kind}_time"] += seconds or 0.0
+            totals = self._totals[kind]
+            totals[0] += 1
+            totals[1] += size
+            totals[2] += seconds or 0.0
 
 
 def _is_building_graph() -> bool:
@@ -208,7 +213,7 @@ class Collective:
         self,
         owner: CommLogger,
         kind: str,
-        size: int | Callable[..., int],
+        size: Any,
         group: str,
         group_size: int | None,
         overlapped: bool,

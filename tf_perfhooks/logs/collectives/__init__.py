@@ -53,6 +53,6 @@ def read_collectives(
     except InputError as error:
         raise InputError(f"{source.name}: {error}") from None
     if traffic.skipped and not traffic.messages and not traffic.timeline:
-        raise InputError(f"{source.name} has {traffic.skipped} damaged records, and no collective")
+        raise InputError(f"{source.name} has no readable collective: {traffic.damage or 'it is damaged'}")
     traffic.skipped += source.cut
     return traffic

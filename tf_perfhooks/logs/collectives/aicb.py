@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import csv
-import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from contextlib import suppress
 from itertools import chain
 from operator import itemgetter
+from typing import Callable
 
 from ...core.bandwidth import INIT, TRAIN, collective_kind
 from ...core.problems import InputError
@@ -19,6 +20,8 @@ _MESSAGE_COLUMNS = ("comm_type", "comm_group", "comm_group_size", "msg_size", "a
 _TIME_COLUMN = "_elapsed_time"
 _ABSENT = ("", "None")
 _LARGEST = 1e18
+_LONGEST = _LARGEST / 1000
+_MOST_KNOWN = 100_000
 
 
 def recognises(head: bytes) -> bool:
@@ -27,61 +30,71 @@ def recognises(head: bytes) -> bool:
 
 def read(pieces: Iterable[bytes], group_size: int | None = None) -> Traffic:
     """The first `epoch_end` row ends the init stage, and each later one an iteration."""
-    lines = chain.from_iterable(map(io.StringIO, text_lines(pieces)))
+    lines = chain.from_iterable(text.split("\n") for text in text_lines(pieces))
     header = next((line for line in lines if "comm_type" in line.lower()), "")
-    delimiter = max(",;\t", key=header.count)
-    rows = csv.reader(chain([header], lines), delimiter=delimiter, skipinitialspace=True)
-    try:
-        return _Reader([name.strip().lower() for name in next(rows)], group_size).read(rows)
-    except csv.Error as error:
-        raise InputError(f"row {rows.line_num} is not CSV: {error}") from None
+    return _Reader(header, group_size).read(lines)
 
 
 class _Reader:
-    def __init__(self, columns: list[str], group_size: int | None) -> None:
+    def __init__(self, header: str, group_size: int | None) -> None:
+        self._delimiter = max(",;\t", key=header.count)
+        columns = [name.lower() for name in self._split(header)]
         if missing := [name for name in (*_MESSAGE_COLUMNS, _TIME_COLUMN) if name not in columns]:
             raise InputError(f"an AICB file has the column {missing[0]}, and this one does not")
-        self._cells = itemgetter(*map(columns.index, _MESSAGE_COLUMNS))
-        self._time = columns.index(_TIME_COLUMN)
-        # A row that ends in the time's cell may have been cut within it.
-        self._fewest = min(self._time + 2, len(columns))
-        self._most = len(columns)
+        places = list(map(columns.index, _MESSAGE_COLUMNS))
+        self._cells, self._time, self._width = itemgetter(*places), columns.index(_TIME_COLUMN), len(columns)
+        self._time_follows = max(places) < self._time
         self._group_size = group_size
         self._traffic = Traffic(NAME)
         self._stage = INIT
-        #: Where the times of each kind of row go, for the kinds that need no second look.
-        self._timed: dict[tuple[str, ...], Durations] = {}
+        #: Where a row's time goes, by the text before it. Most rows repeat one that has been parsed.
+        self._known: dict[str, Callable[[float], None]] = {}
 
-    def read(self, rows: Iterator[list[str]]) -> Traffic:
-        cells, time, timed, width = self._cells, self._time, self._timed, self._most
-        for row in rows:
+    def read(self, lines: Iterable[str]) -> Traffic:
+        known, delimiter, splits = self._known, self._delimiter, self._width - self._time
+        for line in lines:
+            parts = line.rsplit(delimiter, splits)
             try:
-                if len(row) == width and 0 < (milliseconds := float(row[time])) < _LARGEST:
-                    timed[cells(row)].add(milliseconds / 1000)
+                seconds = float(parts[1]) / 1000
+                if 0 < seconds < _LONGEST and len(parts) > splits:
+                    known[parts[0]](seconds)
                     continue
-            except (ValueError, KeyError):
+            except (ValueError, LookupError):
                 pass
-            self._take(row)
+            durations = self._take(line)
+            if durations and self._time_follows and parts[0].count(delimiter) == self._time - 1:
+                known[parts[0]] = durations.add
+            if len(known) > _MOST_KNOWN:
+                known.clear()
         return self._traffic
 
-    def _take(self, row: list[str]) -> None:
-        if not any(cell.strip() for cell in row) or "CommType.computation" in row:
-            return
+    def _split(self, line: str) -> list[str]:
         try:
-            if len(row) < self._fewest or any(row[self._most :]):
-                raise ValueError("a cut or shifted row")
-            kind, group, group_size, size, additional = (cell.strip() for cell in self._cells(row))
+            return [cell.strip() for cell in next(csv.reader([line], delimiter=self._delimiter), [])]
+        except csv.Error:  # NUL bytes, or a cell without end
+            return [line]
+
+    def _take(self, line: str) -> Durations | None:
+        """Parses a row, and returns where its time went."""
+        row = self._split(line)
+        if not any(row) or "CommType.computation" in row:
+            return None
+        try:  # a row that ends with its time may have been cut within it
+            if len(row) < min(self._time + 2, self._width) or any(row[self._width :]):
+                raise ValueError(f"a row has {len(row)} cells, and the header {self._width}")
+            kind, group, group_size, size, additional = self._cells(row)
             kind, milliseconds = kind.removeprefix("CommType."), _number(row[self._time])
             seconds = milliseconds / 1000 if milliseconds else None
             ranks, count = _number(group_size), _number(size)
-            if kind in _ABSENT:
-                raise ValueError("a row of no kind")
-        except (ValueError, IndexError):
+            if not kind.islower():
+                raise ValueError(f"{kind[:40]!r} is no comm_type")
+        except (ValueError, IndexError) as error:
+            self._traffic.damage = self._traffic.damage or str(error)
             self._traffic.skipped += 1
-            return
+            return None
         if kind == "epoch_end":
             self._end_epoch(seconds)
-            return
+            return None
         message = Message(
             self._stage,
             collective_kind(kind),
@@ -93,14 +106,14 @@ class _Reader:
         durations = self._traffic.messages[message]
         if seconds is None or message.overlapped:
             durations.untimed += 1
-        else:
-            durations.add(seconds)
-            self._timed[self._cells(row)] = durations
+            return None
+        durations.add(seconds)
+        return durations
 
     def _end_epoch(self, seconds: float | None) -> None:
         if self._stage == INIT:
             self._stage, self._traffic.init_time = TRAIN, seconds
-            self._timed.clear()
+            self._known.clear()
         elif seconds is None:
             self._traffic.iterations.untimed += 1
         else:
@@ -108,9 +121,9 @@ class _Reader:
 
 
 def _number(cell: str) -> float | None:
-    if cell.strip() in _ABSENT:
+    if cell in _ABSENT:
         return None
-    number = float(cell)
-    if not 0 <= number < _LARGEST:
-        raise ValueError("neither a size nor a time")
-    return number
+    with suppress(ValueError):
+        if 0 <= (number := float(cell)) < _LARGEST:
+            return number
+    raise ValueError(f"{cell[:40]!r} is no size or time; write numbers as in 1234.5")

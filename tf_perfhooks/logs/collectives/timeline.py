@@ -117,6 +117,8 @@ class _Reader:
     def _begin(self, tensor: _Tensor, kind: str, start: float) -> None:
         if tensor.depth:
             self._abandon(tensor)
+        if not 0 <= start < _LATEST:
+            return
         tensor.depth, tensor.start = 1, start
         if kind is _NEGOTIATION:
             tensor.tick = tensor.tick_before = None
@@ -129,7 +131,7 @@ class _Reader:
 
     def _end(self, tensor: _Tensor, event: Event) -> None:
         start, end, transfer = tensor.start, event.ts, tensor.transfer
-        if not 0 <= start <= end < _LATEST:
+        if not start <= end < _LATEST:
             self._abandon(tensor)
             return
         tensor.depth, tensor.transfer = 0, None
@@ -239,12 +241,12 @@ def _whole_buffer(kind: str | None, output: int | None, group_size: int | None) 
     return output * group_size if group_size else None
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 16)
 def _bytes(dtype: str, shape: str) -> int | None:
     bits = _DTYPE.fullmatch(dtype)
     if not bits or not _SHAPE.fullmatch(shape):
         return None
-    size = math.prod(map(int, re.findall(r"\d+", shape))) * int(bits[1] or 8) // 8
+    size = math.prod(map(int, shape[1:-1].replace(",", " ").split())) * int(bits[1] or 8) // 8
     return size if size < _LATEST else None
 
 

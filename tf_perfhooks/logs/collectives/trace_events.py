@@ -29,7 +29,7 @@ class Event(msgspec.Struct, gc=False):
     args: Optional[Arguments] = None  # noqa: UP045  (msgspec evaluates it)
 
 
-_decode = msgspec.json.Decoder(list[Event]).decode
+_decode = msgspec.json.Decoder(list[Event], strict=False).decode
 
 
 class EventStream:

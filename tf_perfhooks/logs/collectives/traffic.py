@@ -11,6 +11,7 @@ from ...core.stats import Percentiles, Tally
 
 TIME_KEYS = ("total", "min", "mean", "p50", "p90", "p99", "max")
 
+_PERCENTS = (50, 90, 99)
 _BATCH = Percentiles.EXACT
 
 
@@ -43,24 +44,27 @@ class Durations:
         latest = self._latest
         latest.append(seconds)
         if len(latest) > _BATCH:
-            self._earlier = self._statistics()
-            del latest[:]
+            self._fold()
 
     def spread(self) -> dict[str, float] | None:
         """The statistics of `TIME_KEYS`, or None where nothing was timed."""
-        if not self._earlier and len(self._latest) < 2:  # every row, where sizes differ from call to call
-            return dict.fromkeys(TIME_KEYS, self._latest[0]) if self._latest else None
-        tally, percentiles = self._statistics()
-        low, high = tally.min or 0.0, tally.max or 0.0
-        middle = (min(max(percentiles.get(percent) or 0.0, low), high) for percent in (50, 90, 99))
-        return dict(zip(TIME_KEYS, (tally.total, low, tally.total / tally.count, *middle, high)))
-
-    def _statistics(self) -> tuple[Tally, Percentiles]:
-        tally, percentiles = self._earlier or (Tally(), Percentiles())
-        statistics = tally.add(self._latest), percentiles.add(self._latest)
         if self._earlier:
-            del self._latest[:]
-        return statistics
+            tally, percentiles = self._fold()
+            count, total, low, high = tally.count, tally.total, tally.min or 0.0, tally.max or 0.0
+            middle = [min(max(percentiles.get(percent) or 0.0, low), high) for percent in _PERCENTS]
+        elif times := sorted(self._latest):  # sizes that vary make many short rows, for which NumPy is slow
+            count, total, low, high = len(times), sum(times), times[0], times[-1]
+            places = (divmod((count - 1) * percent, 100) for percent in _PERCENTS)
+            middle = [times[at] + (part and (times[at + 1] - times[at]) * part / 100) for at, part in places]
+        else:
+            return None
+        return dict(zip(TIME_KEYS, (total, low, total / count, *middle, high)))
+
+    def _fold(self) -> tuple[Tally, Percentiles]:
+        tally, percentiles = self._earlier or (Tally(), Percentiles())
+        self._earlier = tally.add(self._latest), percentiles.add(self._latest)
+        del self._latest[:]
+        return self._earlier
 
 
 @dataclass
@@ -104,4 +108,6 @@ class Traffic:
     runs: int = 1
     #: Records that could not be read.
     skipped: int = 0
+    #: What was wrong with the first of them, where the format can tell.
+    damage: str | None = None
     timeline: Timeline | None = None
