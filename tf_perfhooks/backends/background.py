@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from time import monotonic
 from typing import Any
 
-from ..core.lifecycle import watch_forks
+from ..core.lifecycle import at_exit, not_at_exit, watch_forks
 from ..core.problems import warn
 from .base import Wrapper, failure
 from .steps import RECURRING, kind_of
@@ -67,6 +67,11 @@ class Background(Wrapper):
     def close(self) -> None:
         self._wait_for("close")
         self._open = False
+        not_at_exit(self._finish)
+
+    def _finish(self) -> None:
+        self.flush()
+        self.close()
 
     def _put(self, method: str, arguments: tuple[Any, ...], done: threading.Lock | None = None) -> None:
         self._calls.put((method, arguments, done))
@@ -81,6 +86,7 @@ class Background(Wrapper):
         except RuntimeError:  # no more threads: the next record tries again
             self._working.release()
             raise
+        at_exit(self._finish)
         if self._forked and (util := sys.modules.get("multiprocessing.util")):
             util.Finalize(None, self.flush, exitpriority=0)  # its children skip `atexit`
 

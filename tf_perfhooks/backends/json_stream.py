@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from functools import cached_property
-from operator import countOf
+from math import isfinite
 from typing import Any, TextIO
 
 import msgspec
@@ -17,35 +17,41 @@ from .append_file import AppendFile
 from .base import Backend
 
 _SECOND = timedelta(seconds=1)
-_SCALARS = frozenset({float, int, bool, str, type(None)})
-_encode = msgspec.json.Encoder().encode
-_spaced = msgspec.json.format
+_DIGITS = [b"%03d" % number for number in range(1000)]
+_encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def exact_json(value: Any) -> bytes:
     return json.dumps(plain(value)).encode()
 
 
-def _data(data: Any) -> bytes:
-    """What `json.dumps` writes, several times as fast for a flat record.
+def _numbers_json(data: Any) -> bytes | None:
+    """What `json.dumps` writes, several times as fast, if the values are all finite numbers or None.
 
-    msgspec turns NaN into null and leaves text unescaped, so such records go the standard library's way.
+    msgspec writes NaN as null, escapes no text and puts no spaces. It refuses tensors, so the sum sees none.
     """
     try:
-        values = data.values()
-        if _SCALARS.issuperset(map(type, values)):
-            text = _encode(data)
-            if text.isascii() and (text.find(b"null") < 0 or text.count(b"null") == countOf(values, None)):
-                return _spaced(text, indent=0)
+        text = _encode(data)
+        if isfinite(sum(filter(None, data.values()))) and text.isascii():
+            spaced = text.replace(b":", b": ").replace(b",", b", ")
+            if len(spaced) - len(text) == 2 * len(data) - 1:  # or else a key has a colon or a comma
+                return spaced
     except Exception:
         pass
-    return exact_json(data)
+    return None
 
 
-def _step(step: Any) -> bytes:
-    if type(step) is tuple and len(step) == 2 and type(step[0]) is type(step[1]) is int:
-        return b"[%d, %d]" % step
-    return b"%d" % step if type(step) is int else exact_json(step)
+def _other_json(data: Any) -> bytes:
+    converted = {key: plain(value) for key, value in data.items()} if type(data) is dict else data
+    return _numbers_json(converted) or exact_json(converted)
+
+
+def _step_json(step: Any) -> bytes:
+    if type(step) is int:
+        return b"%d" % step
+    if type(step) is tuple and set(map(type, step)) == {int}:
+        return _encode(step).replace(b",", b", ")
+    return exact_json(step)
 
 
 class JSONStreamBackend(Backend):
@@ -68,8 +74,14 @@ class JSONStreamBackend(Backend):
         start, end, template = self._second
         if timestamp.tzinfo or not start <= timestamp < end:
             template = self._new_second(timestamp)
-        micro = b"%06d" % timestamp.microsecond
-        self._lines.write(template % (micro, micro, elapsedtime, _step(step), _data(data)))
+        if type(step) is tuple and len(step) == 2 and type(step[0]) is type(step[1]) is int:
+            step_text = b"[%d, %d]" % step
+        else:
+            step_text = _step_json(step)
+        count = timestamp.microsecond
+        micro = _DIGITS[count // 1000] + _DIGITS[count % 1000]
+        text = _numbers_json(data) or _other_json(data)
+        self._lines.write(template % (micro, micro, elapsedtime, step_text, text))
 
     def metadata(
         self, timestamp: datetime, elapsedtime: float, metric: str, metadata: Mapping[str, Any]

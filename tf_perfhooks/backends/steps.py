@@ -103,5 +103,5 @@ class Axes:
             elif count + self._offset <= self._step:
                 self._offset = self._step + (count == 0)
             self._epoch = epoch
-        self._step = count + self._offset
-        return self._step
+        self._step = position = count + self._offset  # another thread may move `_step` at once
+        return position

@@ -16,6 +16,8 @@ from .base import Backend, Verbosity, local_path
 from .json_stream import exact_json
 from .steps import Axes, Kind, kind_of
 
+_DT_STRING = 7
+
 
 class TensorBoardBackend(Backend):
     """Writes numbers as scalars, weight histograms as histograms, and parameters as text."""
@@ -86,7 +88,7 @@ def _fill_histogram(histogram: Any, bins: Mapping[str, Any]) -> None:
 
 def _fill_table(value: Any, parameters: Mapping[str, Any]) -> None:
     value.metadata.plugin_data.plugin_name = "text"
-    value.tensor.dtype = "DT_STRING"
+    value.tensor.dtype = _DT_STRING
     for size in (len(parameters), 2):
         value.tensor.tensor_shape.dim.add(size=size)
     for name, parameter in parameters.items():

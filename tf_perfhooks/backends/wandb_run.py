@@ -12,6 +12,7 @@ import urllib.request
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
+from http.client import HTTPException
 from typing import Any
 
 from ..core.lifecycle import exit_first
@@ -118,7 +119,7 @@ class WandbWriter(Backend):
                 raise PermissionError("nobody is logged in; `wandb login` does that")
             _knock(settings["base_url"])
             return self._wandb.init(**self._init)
-        except (OSError, self._wandb.Error) as error:
+        except (OSError, HTTPException, self._wandb.Error) as error:
             run = self._wandb.init(**{**self._init, "mode": "offline"})
             warn(
                 mask_text(f"can't connect to Weights & Biases at {settings['base_url']}: {error}. ")
@@ -141,6 +142,9 @@ def _knock(url: str) -> None:
     """Raises if nothing answers there. The client would go on trying for minutes."""
     try:
         urllib.request.urlopen(urllib.request.Request(url, method="HEAD"), timeout=_CONNECT_SECONDS).close()
+    except urllib.error.HTTPError as error:
+        if error.code in (502, 503, 504):  # only a gateway answered
+            raise
     except urllib.error.URLError as error:
-        if not isinstance(error, urllib.error.HTTPError) and not isinstance(error.reason, ssl.SSLError):
+        if not isinstance(error.reason, ssl.SSLError):  # the client may trust other certificates
             raise

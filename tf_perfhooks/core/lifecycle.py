@@ -23,7 +23,9 @@ def watch_forks(forkable: Forkable) -> None:
 
 def at_exit(function: Callable[[], None]) -> None:
     """Like `atexit.register`, but once for each function, and `exit_first` can move it."""
-    _at_exit[function] = None
+    if function not in _at_exit:
+        _at_exit[function] = None
+        exit_first()
 
 
 def not_at_exit(function: Callable[[], None]) -> None:
@@ -31,7 +33,7 @@ def not_at_exit(function: Callable[[], None]) -> None:
 
 
 def exit_first() -> None:
-    """Puts our exit functions before all registered so far, such as a client's that would shut it down."""
+    """Puts our exit functions before all others so far, which may close a backend's file or client."""
     atexit.register(_exit)
 
 

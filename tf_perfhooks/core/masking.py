@@ -31,7 +31,7 @@ _URL_SIGNATURE = re.compile(r"([?&][\w-]*?(?:sig|signature|key)=)[^\s&\"']+", re
 _NAME = re.compile(r"[\w.+-]+")
 _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]+)(["']?\s*[=:]\s*)""")
 _FLAG = re.compile(r"(?<!\S)(--?[\w.-]+)(\s+)(?!--)")
-_VALUE = re.compile(r""""[^"]*"|'[^']*'|(?:Bearer |Basic )?[^\s&]+""")
+_VALUE = re.compile(r"""\*\*\*(?=[,)}\]])|"[^"]*"|'[^']*'|(?:Bearer |Basic )?[^\s&]+""")
 
 
 @lru_cache(maxsize=4096)

@@ -14,7 +14,7 @@ from ..backends.stdout import print_line
 from .backend import Backend, LogFile
 from .state import STATE, Scope, as_text
 
-_OWN_FILES = (os.path.dirname(__file__) + os.sep, contextlib.__file__)
+_OWN_FILES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__)
 
 
 def _call_site() -> str:
