@@ -49,11 +49,14 @@ DLL, NVLOG = "DLL 2022-06-09 09:15:32.489218 - ", ":::NVLOGv0.3.1 m 1621936399.6
 TEXTS = [
     f"{DLL}PARAMETER a b : [1, 2]  c :  \n[1,0]<stdout>:{DLL}(0, 1) ips : 5 img/s loss : nan \n"
     f"[1] {DLL}Epoch: 1 Iteration: 2  ips : 6 \n{DLL}epoch 1 | iter 2/3 | 4.5 frames/s\n{DLL}() ips : 7 \n",
-    f'{NVLOG}cpu_info: "{{\'num\': 2}}"\n{NVLOG}iteration: "2"\n{NVLOG}ips: "4.0"\n{NVLOG}epoch: 1\n{NVLOG}run_final\n',
-    '{"run": {"args": {"a": 1}, "avg_x": 1}, "epoch": {"x": [0], "a": [1]}, "iter": {"x": [[0]], "ips": [["4"]]}, '
-    '"event": {"e": [{"value": 1}]}}',
-    'DLLL {"type": "METADATA", "metric": "a", "metadata": {"unit": "x/s"}}\nDLLL {"step": "avg", "data": {"a": "1"}}\n'
-    + 'DLLL {"timestamp": "1.5", "type": "LOG", "step": 1, "data": {"a": 1, "b": "x", "c": null}}\n' * 33,
+    f'{NVLOG}cpu_info: "{{\'num\': 2}}"\n{NVLOG}iteration: "2"\n'
+    f'{NVLOG}ips: "4.0"\n{NVLOG}epoch: 1\n{NVLOG}run_final\n',
+    '{"run": {"args": {"a": 1}, "avg_x": 1}, "epoch": {"x": [0], "a": [1]}, '
+    '"iter": {"x": [[0]], "ips": [["4"]]}, "event": {"e": [{"value": 1}]}}',
+    'DLLL {"type": "METADATA", "metric": "a", "metadata": {"unit": "x/s"}}\n'
+    'DLLL {"step": "avg", "data": {"a": "1"}}\n'
+    + 'DLLL {"timestamp": "1.5", "type": "LOG", "step": 1, "data": {"a": 1, "b": "x", "c": null}}\n'
+    * 33,
 ]
 ODD = [
     None,

@@ -15,7 +15,7 @@ from tf_perfhooks.core.problems import InputError
 
 CLEAN = "".join(line([0, step], {"loss": 1 / step, "ips": 100 * step}) for step in range(1, 51))
 
-texts = st.text(max_size=12) | st.sampled_from(['DLLL {"a', "DLLL {", "}}", "\n", "\ud800", "NaN"])
+texts = st.text(max_size=12) | st.sampled_from(['DLLL {"a', "DLLL {", "}}", "\n", "\ud800", "NaN", '": NaN'])
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | texts
 values = scalars | st.lists(scalars, max_size=3) | st.dictionaries(texts, scalars, max_size=2)
 steps = (
@@ -99,6 +99,12 @@ def test_records_across_chunks_keep_their_order_and_line_numbers(read):
     run = read("".join(lines))
     assert run.series("loss").tolist() == losses
     assert list(run.skipped.values()) == [[8001]]
+
+
+def test_a_run_that_diverges_keeps_its_nans(read):
+    losses = [1.5] * 100 + [math.nan] * 300 + [2.5]
+    run = read("".join(line([0, step], {"loss": loss, "lr": 0.1}) for step, loss in enumerate(losses)))
+    assert run.series("loss").tolist() == pytest.approx(losses, nan_ok=True)
 
 
 def test_a_cut_gzip_file_is_read_as_far_as_it_goes(read):

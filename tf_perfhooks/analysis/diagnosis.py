@@ -38,15 +38,20 @@ def diagnose(job: Job, summary: dict[str, Any], late: Lateness | None) -> dict[s
     part, *others = sorted(shares, key=lambda part: -shares[part])
     if shares[part] < 1 - sum(shares.values()):
         return "Most of the step is in parts that could not be told apart."
+    known_ranks = len(late.by_rank) if late else 0
     finding = f"{part}, {shares[part]:.0%} of the step"
     if part == "compute" and job.world_size > 1 and "communication" not in shares:
         finding += ", with communication, which could not be told apart"
-    if part == "communication" and not (late and len(late.by_rank) == job.world_size):
+    if part == "communication" and known_ranks != job.world_size:
         finding += ", which may be waiting for a rank whose steps are unknown"
     if others and shares[others[0]] >= _WORTH_A_WORD:
         finding += f"; then {others[0]}, {shares[others[0]]:.0%}"
     if late:
-        finding += f". None of the {len(late.by_rank)} ranks is steadily late"
+        finding += (
+            ". No rank is steadily late"
+            if known_ranks == job.world_size
+            else f". None of the {known_ranks} known ranks is steadily late"
+        )
     return {
         "bottleneck": part,
         "straggler": None,

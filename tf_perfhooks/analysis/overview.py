@@ -118,7 +118,7 @@ def _ranks(summary: Summary) -> Grid:
     for row in ranks:
         seconds, shares = row["seconds"] or {}, row["breakdown"] or {}
         cells = [
-            "-" if shares.get(part) is None else f"{duration(seconds[part])} {shares[part]:4.0%}"
+            "-" if shares.get(part) is None else f"{duration(seconds[part])} ({shares[part]:.0%})"
             for part in parts
         ]
         lateness = [duration(row["lateness"])] if late else []

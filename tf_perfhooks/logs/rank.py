@@ -159,7 +159,7 @@ def split_runs(contents: Contents, tag: int) -> list[RankRun]:
     """The runs of one rank, in the order in which they began."""
     log = contents.ranks[tag]
     current = trainer = RankRun(contents, tag, {}, math.nan)
-    runs, by_id = [current], {}
+    runs, by_id, damaged = [current], {}, set()
     changes = [(0, current, trainer)]  # from a position on: whose records follow, and whose training steps
     for event in log.events:
         try:
@@ -181,18 +181,19 @@ def split_runs(contents: Contents, tag: int) -> list[RankRun]:
         except InputError:
             raise
         except (*REFUSALS, LookupError, TypeError, OverflowError):
-            contents.damaged = sorted({*contents.damaged, event.position >> LINE_BITS})
+            damaged.add(event.position >> LINE_BITS)
             continue
         changes.append((event.position, current, trainer))
+    if damaged:
+        contents.damaged = sorted(damaged.union(contents.damaged))
     _hand_out(log, runs, changes)
     return [run for run in runs if run.profiled or run.blocks or run.parameters]
 
 
 def _opening(record: Any) -> Opening:
     opening = msgspec.convert(record, Opening)
-    if opening.mode not in keys.PREFIXES or not min(opening.world_size, opening.processes) > 0:
-        raise ValueError(record)
-    if max(opening.world_size, opening.processes) > 1 << 20:
+    sizes = opening.world_size, opening.processes
+    if opening.mode not in keys.PREFIXES or not all(0 < size <= _MOST_RANKS for size in sizes):
         raise ValueError(record)
     return opening
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from ...core import keys
 from ..log import Contents, Log, position
-from ..source import Chunk, as_text, parse_json
+from ..source import Chunk, parse_json
 from ..table import number
+from .captured import printed_records
 from .printed import value_of
-from .tags import records_in
 
 NAME = "NVLOG lines"
 
@@ -36,23 +36,15 @@ class _Value(NamedTuple):
 
 def read(chunks: Iterable[Chunk], contents: Contents) -> None:
     found: defaultdict[int, list[_Value]] = defaultdict(list)
-    for chunk in chunks:
-        for line_number, raw in enumerate(chunk.lines, chunk.first_line):
-            line = as_text(raw)
-            records = records_in(line, _RECORD)
-            if _REMAINS.search(line[: records[0][1].start()] if records else line):
-                contents.skip(line_number)
-            for rank, match, text in records:
-                key, _, printed = text.strip().partition(": ")
-                try:
-                    value = _value(printed, match[1], line_number)
-                except ValueError:
-                    contents.skip(line_number)
-                    continue
-                if printed or key in _ENDS:  # the other lines are messages
-                    found[rank].append(
-                        _Value(position(line_number, match.start()), float(match[2]), key, value)
-                    )
+    for line, rank, marker, text, _last in printed_records(chunks, contents, _RECORD, _REMAINS):
+        key, _, printed = text.strip().partition(": ")
+        try:
+            value = _value(printed, marker[1], line)
+        except ValueError:
+            contents.skip(line)
+            continue
+        if printed or key in _ENDS:  # the other lines are messages
+            found[rank].append(_Value(position(line, marker.start()), float(marker[2]), key, value))
     for rank, values in found.items():
         _arrange(values, contents.ranks[rank])
 

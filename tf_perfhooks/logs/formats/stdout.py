@@ -10,9 +10,9 @@ from typing import Any
 
 from ...core import keys
 from ..log import Contents, position
-from ..source import Chunk, as_text
+from ..source import Chunk
+from .captured import printed_records
 from .printed import NUMBER, value_of
-from .tags import records_in
 
 NAME = "DLLogger stdout"
 
@@ -36,27 +36,22 @@ Pair = tuple[str, Any, str]  # key, value and unit
 
 def read(chunks: Iterable[Chunk], contents: Contents) -> None:
     padded = False
-    for chunk in chunks:
-        for number, raw in enumerate(chunk.lines, chunk.first_line):
-            line = as_text(raw)
-            records = records_in(line, _RECORD)
-            if _REMAINS.search(line[: records[0][1].start()] if records else line):
-                contents.skip(number)
-            for rank, match, text in records:
-                # DLLogger prints a space or a unit after every value, so a file that ends in one was cut.
-                cut = padded and not raw.endswith(b"\n") and _ends_in_value(text)
-                padded = padded or text.endswith(" ")
-                parsed = None if cut else _parse(text)
-                if parsed is None:
-                    contents.skip(number)
-                    continue
-                step, pairs = parsed
-                log = contents.ranks[rank]
-                data = {key: value for key, value, _ in pairs}
-                log.add(position(number, match.start()), _seconds(match[1]), step, data)
-                for key, _, unit in pairs:
-                    if unit and unit != "None":
-                        log.metadata[key].setdefault("unit", unit)
+    for line, rank, marker, text, ends_file in printed_records(chunks, contents, _RECORD, _REMAINS):
+        # DLLogger prints a space or a unit after every value, so a file that ends in one was cut.
+        cut = padded and ends_file and _ends_in_value(text)
+        padded = padded or text.endswith(" ")
+        parsed = None if cut else _parse(text)
+        if parsed is None:
+            contents.skip(line)
+            continue
+        step, pairs = parsed
+        log = contents.ranks[rank]
+        log.add(
+            position(line, marker.start()), _seconds(marker[1]), step, {key: value for key, value, _ in pairs}
+        )
+        for key, _, unit in pairs:
+            if unit and unit != "None":
+                log.metadata[key].setdefault("unit", unit)
 
 
 def _ends_in_value(text: str) -> bool:

@@ -10,8 +10,8 @@ from typing import Any
 from ..log import Contents, position
 from ..source import Chunk, as_text, parse_json
 from ..table import number
-from .stream_blocks import BlockReader
-from .tags import rank_in
+from .captured import rank_in
+from .stream_blocks import read_blocks
 
 NAME = "DLLogger JSON stream"
 MARKER = re.compile(rb'DLLL +\{\s*"')
@@ -22,9 +22,8 @@ _REMAINS = re.compile(r'\x00|\}\}\s*$|"(?:type|step|data)": |^(?:DLLL\b|DL{0,2}\
 
 
 def read(chunks: Iterable[Chunk], contents: Contents) -> None:
-    blocks = BlockReader(contents)
     for chunk in chunks:
-        for index in blocks.read(chunk):
+        for index in read_blocks(chunk, contents):
             _read_line(as_text(chunk.lines[index]), chunk.first_line + index, contents)
 
 

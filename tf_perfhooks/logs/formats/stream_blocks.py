@@ -6,7 +6,6 @@ A decoder made for a shape refuses every other line, and the caller reads those 
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain, starmap
 from operator import itemgetter
@@ -20,6 +19,9 @@ from ..source import REFUSALS, Chunk
 from ..table import Array, Block, objects
 
 _PREFIX = b"DLLL "
+# A run that has diverged logs a bare NaN on every line, which msgspec refuses. This number stands in for it.
+_STAND_IN = -1.2468013579135792e21
+_NAN, _SPELLED_NAN = b'": NaN', b'": %r' % _STAND_IN
 _FEWEST_LINES = 32
 _MOST_SHAPES = 8
 _CODES = {float: "d", int: "q", bool: "?"}
@@ -61,33 +63,40 @@ def _decoder(shape: _Shape) -> Callable[[bytes], Any]:
     return msgspec.json.Decoder(record).decode
 
 
-class BlockReader:
-    def __init__(self, contents: Contents) -> None:
-        self._contents = contents
+def read_blocks(chunk: Chunk, contents: Contents) -> list[int]:
+    """Takes the lines of the chunk's common shapes, and returns the indices of the others."""
+    lines, left = chunk.lines, np.arange(len(chunk.lines))
+    tried = set()
+    for attempt in range(_MOST_SHAPES):
+        if len(lines) < _FEWEST_LINES:
+            break
+        sample = lines[(len(lines) // 2 + attempt) % len(lines)]
+        diverged = _NAN in sample
+        shape = _shape_of(sample.replace(_NAN, _SPELLED_NAN))
+        if shape is None or (shape, diverged) in tried or (diverged and not _has_only_numbers(shape)):
+            continue
+        tried.add((shape, diverged))
+        spelled = [line.replace(_NAN, _SPELLED_NAN) for line in lines] if diverged else lines
+        records, refused = _decode(_decoder(shape), spelled)
+        if not records:
+            continue
+        try:
+            block = _block(shape, records, position(chunk.first_line + np.delete(left, refused)))
+        except (*REFUSALS, struct.error):  # a timestamp that is no number, or a huge integer
+            break
+        for values in block.columns.values() if diverged else ():
+            if values is not None and values.dtype == np.float64:
+                values[values == _STAND_IN] = np.nan
+        contents.ranks[0].blocks[shape.level].append(block)
+        lines, left = [lines[index] for index in refused], left[refused]
+        if len(records) * _MOST_SHAPES < len(lines):
+            break
+    return list(left.tolist())
 
-    def read(self, chunk: Chunk) -> Sequence[int]:
-        """Takes the lines of the chunk's common shapes, and returns the indices of the others."""
-        lines, left = chunk.lines, np.arange(len(chunk.lines))
-        tried = set()
-        for attempt in range(_MOST_SHAPES):
-            if len(lines) < _FEWEST_LINES:
-                break
-            shape = _shape_of(lines[(len(lines) // 2 + attempt) % len(lines)])
-            if shape is None or shape in tried:
-                continue
-            tried.add(shape)
-            records, refused = _decode(_decoder(shape), lines)
-            if not records:
-                continue
-            try:
-                block = _block(shape, records, position(chunk.first_line + np.delete(left, refused)))
-            except (*REFUSALS, struct.error):  # a timestamp that is no number, or a huge integer
-                break
-            self._contents.ranks[0].blocks[shape.level].append(block)
-            lines, left = [lines[index] for index in refused], left[refused]
-            if len(records) * _MOST_SHAPES < len(lines):
-                break
-        return list(left.tolist())
+
+def _has_only_numbers(shape: _Shape) -> bool:
+    """Whether every NaN of a line of this shape is a value, and not in a text or the step."""
+    return str not in shape.kinds and shape.level != NUMBER and repr(_STAND_IN) not in "".join(shape.keys)
 
 
 def _decode(decode: Callable[[bytes], Any], lines: list[bytes]) -> tuple[list[Any], list[int]]:
