@@ -5,34 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from .logger import (
-    Backend,
-    JSONStreamBackend,
-    Logger,
-    StdOutBackend,
-    Verbosity,
-    default_metric_format,
-    default_prefix_format,
-    default_step_format,
-)
+from . import logger
+from .logger import *  # noqa: F403
+from .logger import Logger, Verbosity
 
-__all__ = [
-    "GLOBAL_LOGGER",
-    "Backend",
-    "DLLLoggerAlreadyInitialized",
-    "DLLoggerNotInitialized",
-    "JSONStreamBackend",
-    "Logger",
-    "StdOutBackend",
-    "Verbosity",
-    "default_metric_format",
-    "default_prefix_format",
-    "default_step_format",
-    "flush",
-    "init",
-    "log",
-    "metadata",
-]
+__all__ = ["GLOBAL_LOGGER", "DLLLoggerAlreadyInitialized", "DLLoggerNotInitialized"]
+__all__ += ["flush", "init", "log", "metadata"]
+__all__ += logger.__all__
 
 
 class DLLoggerNotInitialized(Exception):
