@@ -138,6 +138,13 @@ def test_someone_elses_logs_compare_by_their_rate_after_a_given_warmup(tmp_path)
     assert (found["verdict"], found["metric"], found["change"]) == ("slower", "ips", pytest.approx(-0.2))
 
 
+def test_a_sweeps_own_value_wins_over_its_log(tmp_path):
+    base, new = (write_results(tmp_path / side, {"a": [100]}) for side in ("base", "new"))
+    assert compare(base, new)["verdict"] == "same"
+    new.write_text(new.read_text().replace('"mean": 100', '"mean": 50'))
+    assert compare(base, new)["variants"][0]["change"] == pytest.approx(-0.5)
+
+
 def test_rates_in_different_units_are_refused(tmp_path):
     RankFile(tmp_path / "base").train([1])
     RankFile(tmp_path / "new").train([1], samples=None)

@@ -97,7 +97,7 @@ def test_compare_shows_a_row_for_each_variant(tmp_path):
     new = write_results(tmp_path / "new", {"small": [80] * 2, "large": [None]})
     done = perfhooks("compare", base, new, "--markdown")
     assert done.returncode == 1
-    assert "| small | slower | 100.0 images/s, the mean of 2 runs | 80 images/s" in done.stdout
+    assert "| small | slower | 100.0 | 80 | -20.0% (-20.0% to -20.0%) |" in done.stdout
     assert "large: It failed on the new side." in done.stdout
 
 

@@ -156,6 +156,12 @@ def test_a_rank_of_another_launch_is_missing_and_the_rate_is_scaled(tmp_path, ot
     assert (summary["missing_ranks"], summary["throughput"]["value"]) == ([1], 20)
 
 
+def test_a_rank_that_was_still_setting_up_is_of_the_same_launch(tmp_path):
+    RankFile(tmp_path, 0, 2).train([1] * 3)
+    RankFile(tmp_path, 1, 2, time=1005).segment(setup_time=4.0).steps([1] * 3, samples=1)
+    assert rate(tmp_path) == 11
+
+
 def test_a_size_given_by_hand_scales_the_first_rank(tmp_path):
     for rank in range(2):
         RankFile(tmp_path, rank, 8).segment(processes=2).steps([1] * 3, samples=10 + rank)

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from .overview import Grid
-from .wording import duration, figure
+from .wording import cell, duration
 
 Comparison = dict[str, Any]
 
@@ -20,18 +20,21 @@ _LONGEST_VALUE = 120
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~@#$!]|(?<![^\W_])_|_(?![^\W_])|://|www\.")
 
 
-def _change(found: Comparison) -> str:
+def _change(found: Comparison, interval_name: str = "") -> str:
     if found["change"] is None:
         return "-"
-    interval = "" if None in (found["low"], found["high"]) else " (95% interval {low:+.1%} to {high:+.1%})"
-    return f"{found['change']:+.1%}{interval.format_map(found)}"
+    if None in (found["low"], found["high"]):
+        return f"{found['change']:+.1%}"
+    return f"{found['change']:+.1%} ({interval_name}{found['low']:+.1%} to {found['high']:+.1%})"
+
+
+def _value(found: Comparison, name: str) -> str:
+    return cell(found[name]["value"] if name in found else None)
 
 
 def _side(found: Comparison, name: str) -> str:
-    if name not in found or found[name]["value"] is None:
-        return "-"
     repeats = len(found[name]["repeats"])
-    text = f"{figure(found[name]['value'])} {found['unit'] or ''}".rstrip()
+    text = f"{_value(found, name)} {found['unit'] or ''}".rstrip()
     return f"{text}, the mean of {repeats} runs" if repeats > 1 else text
 
 
@@ -41,6 +44,10 @@ def lines(comparison: Comparison) -> list[tuple[str, str]]:
         variants = comparison["variants"]
         agreeing = sum(variant["verdict"] == verdict for variant in variants)
         found = [("Verdict", f"{verdict}: {agreeing} of {len(variants)} variants")]
+        metrics = [
+            f"{each['metric']}, {each['direction']} is better" for each in variants if "metric" in each
+        ]
+        found.append(("Metric", metrics[0]))
         for note in dict.fromkeys(note for variant in variants for note in variant["notes"]):
             names = [variant["name"] for variant in variants if note in variant["notes"]]
             notes.append(note if len(names) == len(variants) else f"{', '.join(names)}: {note}")
@@ -50,7 +57,7 @@ def lines(comparison: Comparison) -> list[tuple[str, str]]:
             ("Metric", f"{comparison['metric']}, {comparison['direction']} is better"),
             ("Base", _side(comparison, "base")),
             ("New", _side(comparison, "new")),
-            ("Change", _change(comparison)),
+            ("Change", _change(comparison, "95% interval ")),
         ]
         if moved := comparison["moved"]:
             found.append(("Moved", f"{moved}, by {_signed(comparison['breakdown'][moved]['change'])} a step"))
@@ -67,8 +74,8 @@ def grids(comparison: Comparison) -> list[Grid]:
         [
             each["name"],
             each["verdict"],
-            _side(each, "base"),
-            _side(each, "new"),
+            _value(each, "base"),
+            _value(each, "new"),
             _change(each),
             each.get("moved"),
         ]
@@ -85,7 +92,7 @@ def grids(comparison: Comparison) -> list[Grid]:
         for key, values in found.items()
     }
     tables = [
-        Grid("Variants", ["variant", "verdict", "base", "new", "change", "moved"], rows, 2),
+        Grid("Variants", ["variant", "verdict", "base", "new", "change (95% interval)", "moved"], rows, 2),
         Grid("Time a step", ["part", "base", "new", "change"], parts),
         Grid("What differs", ["in", "key", "base", "new"], list(map(list, differing)), 4),
     ]
@@ -109,7 +116,7 @@ def markdown(comparison: Comparison) -> str:
         rows = [
             grid.headers,
             rule,
-            *(["-" if cell is None else _inert(cell) for cell in row] for row in grid.rows),
+            *([_inert(cell(value)) for value in row] for row in grid.rows),
         ]
         blocks += [f"**{grid.title}**", "\n".join(f"| {' | '.join(row)} |" for row in rows)]
     return "\n\n".join(filter(None, blocks))

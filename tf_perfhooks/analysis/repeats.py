@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import math
 import os
 import re
 from contextlib import suppress
@@ -68,12 +69,14 @@ def variant_repeats(results: Results, variant: Variant, most: int | None = None)
 
 
 def measure(repeat: Repeat, metric: str, warmup: int = 0) -> Measurement:
-    """Raises InputError where the repeat has no such value."""
+    """A sweep's own value holds, and the log adds the interval where it gives the same."""
     scraped = next((value for value in repeat.results.get(metric, {}).values() if value is not None), None)
     if repeat.run is not None:
         try:
             with np.errstate(all="ignore"):
-                return _of_run(repeat.run, metric, warmup)
+                found = _of_run(repeat.run, metric, warmup)
+            if scraped is None or warmup or math.isclose(found.estimate.value, scraped):
+                return found
         except InputError:
             if scraped is None:
                 raise

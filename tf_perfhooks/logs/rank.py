@@ -50,11 +50,10 @@ class Segment:
 
     @cached_property
     def span(self) -> tuple[float, float]:
-        """Wall-clock start and end."""
+        """Wall-clock start, set-up included, and end."""
         times = self.owner.table(self.level).time[self.rows]
-        return float(np.fmin.reduce(times, initial=self.time)), float(
-            np.fmax.reduce(times, initial=self.time)
-        )
+        start = np.fmin.reduce(times, initial=self.time - (self.opening.setup_time or 0.0))
+        return float(start), float(np.fmax.reduce(times, initial=self.time))
 
     @property
     def lost_first_step(self) -> bool:
