@@ -117,6 +117,12 @@ def test_failures_are_shown_and_the_others_go_on(write):
     assert "<boom> &" in suite.find("testcase/failure").text
 
 
+def test_the_working_folder_is_no_secret(spec, monkeypatch, tmp_path):
+    monkeypatch.setenv("PWD", str(tmp_path))
+    (variant,) = Sweep(spec("a: {cmd: '$PYTHON $PWD/absent.py'}").variants, "results").run()["variants"]
+    assert f"{tmp_path}/absent.py" in variant["repeats"][0]["stderr_tail"]
+
+
 def test_a_timeout_ends_the_whole_process_tree(spec, write):
     write("tree.py", TREE)
     (variant,) = Sweep(spec("a: {cmd: $PYTHON -S tree.py, timeout: 3}").variants, "results").run()["variants"]
@@ -203,13 +209,13 @@ def test_the_commit_is_that_of_the_commands_folder(spec, tmp_path):
 
 
 def test_an_unset_variable_stops_everything_but_a_dry_run(write):
-    spec = write("spec.yml", "a: {cmd: touch ran}\nb: {cmd: run, env: {A: $NOT_SET_ANYWHERE}}")
+    spec = write("spec.yml", "a: {cmd: touch ran a;b}\nb: {cmd: run, env: {A: $NOT_SET_ANYWHERE}}")
     done = perfhooks("bench", spec)
     assert done.returncode == 2 and done.stderr.startswith(
         "perfhooks: b: env: the variable $NOT_SET_ANYWHERE"
     )
     done = perfhooks("bench", spec, "--dry-run", check=True)
-    assert done.stderr.startswith("warning: b: env:") and done.stdout.startswith("a\n    touch ran\n")
+    assert done.stderr.startswith("warning: b: env:") and done.stdout.startswith("a\n    touch ran 'a;b'\n")
     assert [path.name for path in Path().iterdir()] == ["spec.yml"]
     perfhooks("bench", spec, "--benchmark", "a", check=True)
     assert Path("ran").exists()

@@ -107,11 +107,12 @@ def _tail(path: Path) -> str:
 def _secrets(variant: Variant, env: dict[str, str]) -> list[str]:
     """The values that a failing program may echo: of secret variables, parameters and flags."""
     named = [*os.environ.items(), *env.items(), *variant.parameters.items()]
+    named = [(name, value) for name, value in named if name != "PWD"]  # a folder, not a password
     words = variant.launch().words
     named += [(flag, value) for flag, value in zip(words, words[1:]) if flag[:1] == "-" != value[:1]]
     named += [(name, value) for name, _, value in (word.partition("=") for word in words)]
     values = {value for name, value in named if len(value) >= _SHORTEST_SECRET and is_secret(name)}
-    return sorted(values, key=len, reverse=True)
+    return sorted(values - {"true", "True", "false", "False"}, key=len, reverse=True)
 
 
 def _hidden(text: str, secrets: list[str]) -> str:

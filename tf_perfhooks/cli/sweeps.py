@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import signal
 from collections.abc import Sequence
@@ -44,8 +45,9 @@ def show_plan(variants: Sequence[Variant], as_json: bool) -> None:
 
 
 def _quoted(word: str) -> str:
-    """Quotes only what would otherwise read as several words."""
-    return word if len(word.split()) == 1 and word == word.strip() else shlex.quote(word)
+    """Quotes as for a shell, but leaves variables and `{out}` bare."""
+    bare = re.sub(r"\$\w+|\$?\{\w+\}", "_", word)
+    return word if shlex.quote(bare) == bare else shlex.quote(word)
 
 
 def run_with_progress(sweep: Sweep) -> Document:
@@ -57,8 +59,8 @@ def run_with_progress(sweep: Sweep) -> Document:
     say(f"Writing to {sweep.out}")
     columns = (SpinnerColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
     repeats = iter(sweep)
-    for done, (variant, number) in enumerate(sweep.schedule):  # type: ignore[assignment]
-        label = f"{variant.name} repeat {number}"
+    for done, (variant, repeat_number) in enumerate(sweep.schedule):
+        label = f"{variant.name} repeat {repeat_number}"
         with Progress(
             *columns,
             TimeElapsedColumn(),
