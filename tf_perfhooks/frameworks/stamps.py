@@ -19,8 +19,9 @@ def in_xla() -> bool:
 
 def stamp(after_ops: Iterable[Any] = ()) -> Any:
     """The wall-clock time once `after_ops` have run."""
-    with tf.device("/device:CPU:0"), tf.control_dependencies(list(after_ops)):
+    with tf.device("/device:CPU:0"):
         now = tf.timestamp()
+    now.op._add_control_inputs(list(after_ops))  # `tf.control_dependencies` would set an attribute on them
     _free_of_program_order(now.op)
     return now
 

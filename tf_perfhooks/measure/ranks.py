@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import sys
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 _RANK_VARIABLES = ("HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID")
@@ -43,7 +44,8 @@ def horovod() -> Any:
 def current_place() -> Place:
     """Asked anew for each segment, since an elastic resize changes both rank and size."""
     if hvd := horovod():
-        return Place(hvd.rank(), hvd.size())
+        with suppress(ValueError):  # another rank's exit may shut Horovod down at any moment
+            return Place(hvd.rank(), hvd.size())
     return _tf_config_place() or Place(_launcher_rank())
 
 
