@@ -24,7 +24,7 @@ from collectives import fuzz
 
 DIVIDER = b"\n====\n"
 LOG = b"[1,0]<stderr>:2030-01-01T10:00:00.5 Starting compilation r: 1e2\nDLL a_per_second : 3 r: 2\n"
-LOG += b"[1,0]<stderr>:2030-01-01 10:00:02 Graph compiled r: 0\n"
+LOG += b"[1,0]<stderr>:2030-01-01 10:00:02 Graph compiled r: 0\n[0] r:[1] r:[0]  5\n"
 SPECS = (
     b"a:\n  cmd: mpirun -np {n} x '$A' ${B} {{}} {out}\n  parameters: {n: '1,2'}\n"
     b"  env: {B: '{n}'}\n  timeout: 1\n",

@@ -96,6 +96,25 @@ def test_the_profilers_rates_are_never_scaled_again(extracted, line, pattern):
     assert extracted(text, f"{line}\nimages_per_second: 12.5\n").results == {"throughput": {"mean": 50}}
 
 
+@pytest.mark.parametrize(
+    "log",
+    [
+        "[0] rate:[0]  10\n[1] rate: [1] 30[1] \n",
+        "[0] rate:[1] rate:[0]  [1]  30\nuntagged\n[0] 1[0] 0\n",
+        "[0] rate: 10[1] rate: 30\n",
+        "[0] Epoch [1] of x[7] rate: 10\n[1] Epoch [1] rate: 30\n",
+    ],
+)
+def test_lines_that_mpich_split_lose_no_match(extracted, log):
+    found = extracted(one("scale: false", cmd="mpirun -np 2 x"), log).metrics["throughput"]
+    assert (found.value, found.matches) == (20, 2)
+
+
+def test_a_pattern_with_brackets_sees_the_text_as_it_is(extracted):
+    found = extracted(r"data: {m: {regexp: 'Epoch \[\d+\] (\d+)'}}", "[0] Epoch [0] 1\n[0] Epoch [1] 3\n")
+    assert found.results == {"m": {"mean": 2}}
+
+
 def test_matches_come_from_stdout_then_stderr(extracted, write):
     found = extracted(one("reduction_type: final"), "rate: 1", stderr=write("err", "rate: 2"))
     assert found.results == {"throughput": {"final": 2}}

@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -13,6 +14,7 @@ KINDS = ("allgather", "allreduce", "alltoall", "broadcast")
 
 def test_the_sweeps_log_agrees_with_horovods_own_timeline(tmp_path, monkeypatch):
     monkeypatch.setenv("HOROVOD_TIMELINE", str(tmp_path / "timeline.json"))
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     sizes = ("--min-bytes", 1024, "--max-bytes", 65536, "--factor", 64)
     done = horovodrun(2, ROOT / "examples/collectives/sweep.py", "--out", tmp_path, "--iterations", 3, *sizes)
     assert done.stdout.count("allreduce_count : 6") == 1

@@ -13,6 +13,7 @@ from . import custom
 from .phases import POPLAR, PhaseTimer
 from .scrape import Measurement, Scraper
 from .spec import Spec
+from .split_lines import LineJoiner
 from .variants import Derived, Variant
 
 _COUNTS = ("matches", "dropped", "worst_skipped", "scaled_by")
@@ -109,13 +110,19 @@ def measure(
     streams = [stdout] if stderr is None else [stdout, stderr]
     kept: tuple[list[str], list[str]] = ([], [])
     for stream, texts in zip(streams, kept):
-        readers: list[Any] = [*scrapers.values(), own, *([poplar] if stream is streams[-1] else [])]
+        timers = [own, poplar] if stream is streams[-1] else [own]
+        joiner = LineJoiner(factor)
         for piece in stream:
-            for reader in readers:
-                reader.feed(piece)
+            joined = joiner.join(piece)
+            for timer in timers:
+                timer.feed(joined)
+            for scraper in scrapers.values():
+                scraper.feed(piece if scraper.needs_brackets else joined)
             if custom.registered():
                 texts.append(piece)
+        rest = joiner.rest()
         for scraper in scrapers.values():
+            scraper.feed("" if scraper.needs_brackets else rest)
             scraper.end_file()
 
     metrics = {name: scraper.measurement() for name, scraper in scrapers.items()}

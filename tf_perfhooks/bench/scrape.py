@@ -47,6 +47,8 @@ class Scraper:
     """Holds eight bytes a match, and no more of the text than the piece it was last given."""
 
     def __init__(self, metric: Metric, processes: int) -> None:
+        #: Whether the pattern looks for text that could be taken for a rank's tag, and so must see it all.
+        self.needs_brackets = "\\[" in metric.pattern.pattern
         self._metric = metric
         self._factor = processes if metric.scale else 1
         self._values = array("d")
