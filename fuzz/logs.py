@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import atheris
+import plotly.offline
 
 with atheris.instrument_imports(include=["tf_perfhooks"]):
     from tf_perfhooks.analysis import comparison_text, export, overview
@@ -20,6 +21,9 @@ with atheris.instrument_imports(include=["tf_perfhooks"]):
     from tf_perfhooks.analysis.report import Report
     from tf_perfhooks.core.problems import InputError
     from tf_perfhooks.logs import read_log
+
+# Pages of 5 MB slow the fuzzer down and exhaust its memory, so plotly's own script is left out.
+plotly.offline.get_plotlyjs = str
 
 PARTS = {"input_time": 0.1, "compute_time": 0.3, "communication_time": 0.05, "host_time": 0.05}
 SIZE = {"run_id": "a", "rank": 0, "world_size": 2}
