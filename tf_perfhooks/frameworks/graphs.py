@@ -14,7 +14,8 @@ _BRANCHES = frozenset({"If", "StatelessIf"})
 _WITH_BODIES = CALLS | _BRANCHES | {"While", "StatelessWhile", "Case", "StatelessCase"}
 _ALLREDUCES = frozenset({"HorovodAllreduce", "HorovodGroupedAllreduce"})
 _COPIES = frozenset({"Identity", "Cast"})
-_REPLICA_SUMS = frozenset({"AddN", "AddV2", "CollectiveReduce", "CollectiveReduceV2", "NcclAllReduce"})
+# What may lie between a mean's variable and its division: a sum over workers, or a guard against zero.
+_ON_THE_WAY = frozenset({"CollectiveReduce", "CollectiveReduceV2", "NcclAllReduce", "Reshape", "SplitV", "Maximum"})
 
 
 class Unmeasurable(Exception):
@@ -162,9 +163,11 @@ def _variables(tensor: Any) -> Iterator[Any]:
         yield op.inputs[0]
     elif op.type == "VariableV2":
         yield op.outputs[0]
-    elif op.type in _REPLICA_SUMS or op.type == "Maximum":
-        for side in op.inputs if op.type.startswith("Add") else [op.inputs[0]]:
+    elif op.type in ("AddN", "AddV2"):  # over this process's replicas
+        for side in op.inputs:
             yield from _variables(side)
+    elif op.type in _ON_THE_WAY and len(op.outputs) == 1:
+        yield from _variables(op.inputs[0])
 
 
 def _added_to(handle: Any) -> Iterator[Any]:

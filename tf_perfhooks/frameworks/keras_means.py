@@ -77,7 +77,7 @@ class KerasMeans:
             for known, value in zip(self._model.metrics_variables, state.get("metrics_variables", ())):
                 if known is variable:
                     return float(value)
-        inner = getattr(variable, "_value", variable)
-        # Reading a distributed variable as a whole would be a collective.
-        parts = inner.values if hasattr(inner, "distribute_strategy") else [inner]
+        # Reading a distributed variable as a whole is a collective, and so is asking it for any attribute.
+        inner = vars(variable).get("_value", variable)
+        parts = inner.values if hasattr(type(inner), "distribute_strategy") else [inner]
         return sum(plain(part) for part in parts)  # type: ignore[no-any-return]

@@ -20,6 +20,7 @@ from .graphs import BATCH_SOURCES, CALLS, Unmeasurable, first_batched, mean_incr
 
 _METHODS = {keys.TRAIN: "train", keys.EVAL: "test", keys.PREDICT: "predict"}
 STAMPS = 4  # before the batch is read, after it, after the last local gradient, after the allreduce
+_MAY_HIDE_A_MEAN = CALLS | {"If", "DivNoNan"}
 
 
 class Layout(NamedTuple):
@@ -172,7 +173,7 @@ class KerasProbe:
             if getattr(value, "graph", None) is graph and value.shape.rank == 0 and value.dtype != tf.string:
                 if increments := mean_increments(value):
                     means[name] = [sum(side[1:], side[0]) for side in increments]
-                elif producer(value).type not in CALLS:  # a nested function may be hiding a running mean
+                elif producer(value).type not in _MAY_HIDE_A_MEAN:
                     others[name] = value
         is_partial = len(means) + len(others) < len(results)
         layout = Layout(self._counter_id, tuple(means), tuple(others), is_partial, no_communication)

@@ -1,0 +1,39 @@
+# Each target sets up the environments that it needs, in .envs/.
+.PHONY: demo test test-mpi lint bench package
+.PRECIOUS: .envs/%/ready
+
+# Runs a program of an environment, with that environment first on PATH for the programs that it starts.
+in = PATH="$(CURDIR)/.envs/$(1)/bin:$$PATH" .envs/$(1)/bin/
+WITHOUT_TENSORFLOW = tests --ignore tests/frameworks --ignore tests/horovod
+
+demo: .envs/horovod/ready
+	rm -rf out/demo
+	$(call in,horovod)horovodrun -np 2 --gloo python examples/unet/train_estimator.py --out out/demo
+	$(call in,horovod)perfhooks summary out/demo
+
+test: .envs/plain/ready .envs/horovod/ready .envs/current/ready
+	$(call in,plain)pytest -q $(WITHOUT_TENSORFLOW)
+	$(call in,horovod)pytest -q tests/frameworks tests/horovod
+	$(call in,current)pytest -q tests/frameworks
+
+test-mpi: .envs/conda/ready
+	$(call in,conda)pytest -q tests --ignore tests/frameworks
+
+lint: .envs/plain/ready
+	$(call in,plain)ruff check .
+	$(call in,plain)ruff format --check .
+	$(call in,plain)mypy
+
+bench: .envs/plain/ready .envs/horovod/ready .envs/current/ready
+	$(call in,horovod)python benchmarks/overhead.py hook callback unet
+	$(call in,current)python benchmarks/overhead.py hook callback
+	$(call in,plain)python benchmarks/overhead.py loop import
+	$(call in,plain)python benchmarks/writing.py
+	$(call in,plain)python benchmarks/reading.py
+	$(call in,plain)python benchmarks/commands.py
+
+package: .envs/plain/ready .envs/horovod/ready
+	scripts/check-package
+
+.envs/%/ready: setup.cfg scripts/environment
+	@scripts/environment $*

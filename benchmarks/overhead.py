@@ -1,0 +1,191 @@
+"""What profiling adds to a step, beside the built-in tools: `python benchmarks/overhead.py hook callback ...`.
+
+The variants take turns in short rounds, with default settings and their output sent to the null device.
+What one adds is the median, over the rounds, of its wall time a step less that of the bare step.
+"""
+
+import argparse
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+REPORT = sys.stdout
+
+
+def take_turns(variants, rounds):
+    """Each variant runs some steps and returns its seconds a step. The first round warms up."""
+    times = {name: [] for name in variants}
+    names = list(variants)
+    for turn in range(rounds + 1):
+        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            times[name].append(variants[name]())
+    return {name: np.array(seconds[1:]) for name, seconds in times.items()}
+
+
+def stepping(step, count):
+    def run():
+        start = time.perf_counter()
+        for _ in range(count):
+            step()
+        return (time.perf_counter() - start) / count
+
+    return run
+
+
+def report(title, times, target=None):
+    bare = times.pop("bare")
+    added = {name: median(seconds - bare) for name, seconds in times.items()}
+    ours = added.pop("ours")
+    print(f"{title}: a bare step takes {median(bare) * 1e6:,.0f} us, and ours adds {ours * 1e6:.1f}", file=REPORT)
+    for name, seconds in added.items():
+        goal = f" (target: at most {target})" if target else ""
+        print(f"  {name} adds {seconds * 1e6:,.1f} us: ours is {ours / seconds:.3f} of that{goal}", file=REPORT)
+    return ours
+
+
+def hook(folder):
+    import tensorflow as tf
+
+    from tf_perfhooks import ProfilerHook
+
+    v1 = tf.compat.v1
+    tf.get_logger().handlers = [logging.StreamHandler(sys.stdout)]
+    tf.get_logger().propagate = False
+    tf.get_logger().setLevel("INFO")
+
+    def ours(losses):
+        return [ProfilerHook(folder, metrics=losses)]
+
+    def built_in(losses):
+        return [v1.train.LoggingTensorHook(losses, every_n_iter=1), v1.train.StepCounterHook()]
+
+    with ExitStack() as sessions:
+        variants = {}
+        makers = {"bare": lambda losses: [], "ours": ours, "LoggingTensorHook with StepCounterHook": built_in}
+        for name, hooks in makers.items():
+            with tf.Graph().as_default():
+                batches = tf.data.Dataset.from_tensor_slices(np.ones((64, 4), "float32")).batch(8).cache().repeat()
+                error = v1.data.make_one_shot_iterator(batches).get_next() @ v1.get_variable("w", [4, 1])
+                losses = {"square": tf.reduce_mean(error**2), "absolute": tf.reduce_mean(tf.abs(error))}
+                losses["loss"] = losses["square"] + losses["absolute"]
+                step = v1.train.get_or_create_global_step()
+                train_op = v1.train.GradientDescentOptimizer(1e-4).minimize(losses["loss"], step)
+                session = v1.train.MonitoredSession(hooks=hooks(losses))
+            sessions.callback(session.close)
+            variants[name] = stepping(lambda session=session, train_op=train_op: session.run(train_op), 100)
+        report(f"Hook, TensorFlow {tf.__version__}", take_turns(variants, 150), "0.5")
+
+
+def fitting(keras, model, data, callbacks, steps, skipped):
+    """Times a `fit` from the end of its first steps, so that what happens once a fit is left out."""
+
+    class Stopwatch(keras.callbacks.Callback):
+        _supports_tf_logs = True
+
+        def on_train_batch_end(self, batch, logs=None):
+            self.last = time.perf_counter()
+            if batch == skipped - 1:
+                self.first = self.last
+
+    def run():
+        watch = Stopwatch()
+        model.fit(data, steps_per_epoch=steps + skipped, callbacks=[*callbacks, watch], verbose=0)
+        return (watch.last - watch.first) / steps
+
+    return run
+
+
+def callback(folder):
+    import keras
+    import tensorflow as tf
+
+    from tf_perfhooks import ProfilerCallback
+
+    x = np.ones((64, 4), "float32")
+    data = tf.data.Dataset.from_tensor_slices((x, x[:, :1])).batch(8).cache().repeat()
+    callbacks = {
+        "bare": [],
+        "ours": [ProfilerCallback(folder)],
+        "TensorBoard(update_freq=1)": [keras.callbacks.TensorBoard(f"{folder}/events", update_freq=1, write_graph=False)],
+    }
+    variants = {}
+    for name, given in callbacks.items():
+        model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+        model.compile(keras.optimizers.SGD(1e-4), "mse")
+        variants[name] = fitting(keras, model, data, given, 200, 25)
+    report(f"Callback, Keras {keras.__version__}", take_turns(variants, 40), "0.125")
+
+
+def unet(folder):
+    sys.path.insert(0, str(Path(__file__).parents[1] / "examples" / "unet"))
+    import horovod.tensorflow as hvd
+    import tensorflow as tf
+    from cells import Cells
+    from options import parse
+    from train_estimator import model_fn
+
+    from tf_perfhooks import ProfilerHook
+
+    sys.argv[1:] = []
+    options = parse("")
+    hvd.init()
+    cells, v1, variants = Cells(options, 0, 1), tf.compat.v1, {}
+    losses = {name: f"{name}:0" for name in ("cross_entropy_loss", "dice_loss")}
+    with ExitStack() as sessions:
+        for name, hooks in {"bare": [], "ours": [ProfilerHook(folder, metrics=losses)]}.items():
+            with tf.Graph().as_default():
+                v1.train.get_or_create_global_step()
+                batch = v1.data.make_one_shot_iterator(cells.training()).get_next()
+                spec = model_fn(*batch, tf.estimator.ModeKeys.TRAIN, vars(options))
+                session = v1.train.MonitoredSession(hooks=hooks)
+            sessions.callback(session.close)
+            variants[name] = stepping(lambda session=session, spec=spec: session.run([spec.train_op, spec.loss]), 1)
+        times = take_turns(variants, 600)
+    shares = 100 * (times["ours"] - times["bare"]) / median(times["bare"])
+    resampled = np.median(np.random.default_rng(0).choice(shares, (1000, len(shares))), axis=1)
+    low, high = np.percentile(resampled, [2.5, 97.5])
+    report("UNet example", times)
+    print(f"  {median(shares):.2f}% of the step, 95% interval {low:.2f} to {high:.2f} (target: under 0.5)", file=REPORT)
+
+
+def loop(folder):
+    from tf_perfhooks import Profiler
+
+    batches = [np.ones((8, 4))] * 2000
+
+    def timed(steps, log):
+        start = time.perf_counter()
+        for _ in steps(batches):
+            log(loss=0.1234567, square=0.7654321, absolute=0.4567891)
+        return (time.perf_counter() - start) / len(batches)
+
+    with Profiler(folder) as profiler:
+        variants = {"bare": lambda: timed(iter, dict), "ours": lambda: timed(profiler.steps, profiler.log)}
+        report("Profiler in a hand-written loop", take_turns(variants, 30))
+
+
+def importing(folder):
+    def running(source):
+        return stepping(lambda: subprocess.run([sys.executable, "-c", source], check=True), 1)
+
+    times = take_turns({"bare": running("pass"), "ours": running("import tf_perfhooks")}, 20)
+    print(f"import tf_perfhooks: {median(times['ours'] - times['bare']) * 1e3:.1f} ms (target: 50)", file=REPORT)
+
+
+CASES = {"hook": hook, "callback": callback, "unet": unet, "loop": loop, "import": importing}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="+", choices=CASES)
+    for case in parser.parse_args().cases:
+        with tempfile.TemporaryDirectory() as scratch, open(os.devnull, "w") as null, redirect_stdout(null):
+            CASES[case](scratch)

@@ -1,0 +1,256 @@
+"""The hook in sessions that the user makes."""
+
+import contextlib
+import time
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.support import column, python, records, step_records
+from tf_perfhooks import ProfilerHook, ProfilerWarning, read_log
+
+pytestmark = pytest.mark.filterwarnings("error::tf_perfhooks.ProfilerWarning")
+v1 = tf.compat.v1
+
+
+@pytest.fixture(autouse=True)
+def graph():
+    with tf.Graph().as_default() as graph:
+        yield graph
+
+
+@pytest.fixture
+def hook(tmp_path):
+    return lambda **options: ProfilerHook(tmp_path, **{"warmup_steps": 0, "backends": [], **options})
+
+
+def batch(samples=100, size=32):
+    x = np.random.default_rng(0).normal(size=(samples, 4)).astype("float32")
+    return v1.data.make_one_shot_iterator(tf.data.Dataset.from_tensor_slices(x).batch(size)).get_next()
+
+
+def model(x, scale=None):
+    """The train op, and a total loss of which the collection holds only one component."""
+    weights = v1.get_variable("weights", initializer=np.ones((4, 1), "float32"))
+    fit = v1.losses.mean_squared_error(x[:, :1], tf.nn.dropout(x, 0.1, seed=1) @ weights)
+    penalty = tf.identity(0.1 * tf.reduce_sum(weights**2), name="penalty")
+    total = tf.add(fit, penalty, name="total_loss" if scale else "objective")
+    step = v1.train.get_or_create_global_step()
+    return v1.train.GradientDescentOptimizer(0.01).minimize(total * scale if scale else total, step), total
+
+
+def run_to_end(hooks, fetches, **options):
+    results = []
+    with v1.train.MonitoredTrainingSession(hooks=hooks, **options) as session:
+        while not session.should_stop():
+            results.append(session.run(fetches))
+    return results
+
+
+def reasons(folder):
+    return {key: why for record in records(folder) for key, why in record["data"].get("unmeasured", {}).items()}
+
+
+@pytest.mark.parametrize("breakdown", [True, False])
+@pytest.mark.parametrize("scale", [None, 128.0])
+def test_it_finds_the_loss_the_step_and_the_samples(hook, tmp_path, breakdown, scale):
+    train_op, total = model(batch(), scale)
+    losses = [loss for _, loss in run_to_end([], [train_op, total])]
+    run_to_end([hook(metrics={"penalty": "penalty"}, breakdown=breakdown)], train_op)
+    assert column(tmp_path, "loss") == losses
+    assert column(tmp_path, "penalty")[0] == pytest.approx(0.4)
+    assert column(tmp_path, "samples") == [32, 32, 32, 4]
+    assert [record["step"] for record in step_records(tmp_path)] == [[0, 1], [0, 2], [0, 3], [0, 4]]
+    assert read_log(tmp_path).summary()["complete"]
+
+
+def test_without_breakdown_no_op_is_added(hook, graph):
+    train_op, _ = model(batch())
+    with v1.train.MonitoredTrainingSession(hooks=[hook(breakdown=False)]) as session:
+        before = graph.as_graph_def()
+        session.run(train_op)
+    assert graph.as_graph_def() == before
+    assert not [node for node in before.node if "perfhooks" in node.name]
+
+
+def test_weights_and_the_users_ops_are_the_same_with_and_without(hook, graph):
+    train_op, _ = model(batch())
+    with tf.control_dependencies([train_op]):
+        weights = tf.identity(v1.trainable_variables()[0].read_value())
+    without = run_to_end([], weights)
+    before = {node.name: node for node in graph.as_graph_def().node}
+    np.testing.assert_array_equal(run_to_end([hook()], weights), without)
+    after = {node.name: node for node in graph.as_graph_def().node}
+    assert all(after[name] == node for name, node in before.items())
+
+
+def test_a_run_that_does_not_train_is_no_step_and_takes_no_batch(hook, tmp_path):
+    train_op, _ = model(batch())
+    weights, step = v1.trainable_variables()[0], v1.train.get_global_step()
+    reset = weights.assign(np.ones((4, 1), "float32"))
+    with v1.train.MonitoredTrainingSession(hooks=[hook()]) as session:
+        for expected in range(1, 5):
+            session.run({"train": [train_op]})
+            assert session.run(step) == expected
+            session.run([reset, "penalty:0"])
+    assert column(tmp_path, "samples") == [32, 32, 32, 4]
+
+
+def test_accumulated_batches_are_the_steps(hook, tmp_path):
+    weights = v1.get_variable("weights", [4, 1])
+    total = tf.Variable(tf.zeros([4, 1]), trainable=False)
+    accumulate = total.assign_add(tf.gradients(tf.reduce_mean(batch() @ weights), weights)[0])
+    apply = v1.train.GradientDescentOptimizer(0.1).apply_gradients([(total, weights)])
+    with v1.train.MonitoredTrainingSession(hooks=[hook()]) as session:
+        for op in (accumulate, accumulate, apply) * 2:
+            session.run(op)
+    assert column(tmp_path, "samples") == [32, 32, 32, 4]
+
+
+def test_feeds_are_counted(hook, tmp_path):
+    x, rate = v1.placeholder(tf.float32, [None, 4]), v1.placeholder(tf.float32, [])
+    train_op, _ = model(x * rate)
+    with v1.train.MonitoredTrainingSession(hooks=[hook()]) as session:
+        for size in (8, 3):
+            session.run(train_op, {rate: 1.0, x: np.ones((size, 4))})
+    assert (column(tmp_path, "samples"), column(tmp_path, "input_time")) == ([8, 3], [None, None])
+    assert "feeds" in reasons(tmp_path)["input_time"]
+
+
+@pytest.mark.parametrize("samples", ["tokens:0", lambda x: tf.size(x)])
+def test_samples_may_be_named_or_computed(hook, tmp_path, samples):
+    x = batch()
+    tf.identity(tf.size(x), name="tokens")
+    run_to_end([hook(unit="tokens", samples=samples, batch_size=32)], model(x)[0])
+    assert column(tmp_path, "samples") == [128, 128, 128, 16]
+
+
+@pytest.mark.parametrize(("batch_size", "samples"), [(None, None), (8, 8)])
+def test_two_iterators_need_a_batch_size(hook, tmp_path, batch_size, samples):
+    run_to_end([hook(batch_size=batch_size)], model(tf.concat([batch(16, 8), batch(4, 2)], 0))[0])
+    assert column(tmp_path, "samples") == [samples] * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("penalti:0", r"no tensor named 'penalti:0'. Did you mean 'penalty:0'"), ("text", "not a tensor of numbers")],
+)
+def test_a_wrong_tensor_name_fails_before_the_first_step(hook, tmp_path, name, cause):
+    train_op, _ = model(batch())
+    tf.constant("words", name="text")
+    with pytest.raises(ValueError, match=cause):
+        run_to_end([hook(metrics={"x": name})], train_op)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_metric_of_other_data_is_left_out_and_takes_no_batch(hook, tmp_path):
+    train_op, _ = model(batch())
+    validation = tf.reduce_mean(batch(2, 1))
+    with pytest.warns(ProfilerWarning, match="validation is not logged"):
+        assert len(run_to_end([hook(metrics={"validation": validation})], train_op)) == 4
+    assert column(tmp_path, "validation") == []
+
+
+def test_a_session_may_evaluate(hook, tmp_path):
+    loss = tf.reduce_mean(batch(), name="loss")
+    losses = run_to_end([hook(mode="eval")], loss)
+    assert (column(tmp_path, "eval_loss", 3), column(tmp_path, "eval_samples", 3)) == (losses, [32, 32, 32, 4])
+
+
+def sleep(x, seconds):
+    return tf.ensure_shape(tf.numpy_function(lambda x: (time.sleep(seconds), x)[1], [x], x.dtype), x.shape)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_time_in_the_model_is_never_called_input(hook, tmp_path, threads):
+    config = v1.ConfigProto(inter_op_parallelism_threads=threads, use_per_session_threads=True)
+    run_to_end([hook()], model(sleep(batch(320), 0.05))[0], config=config)
+    if threads == 1:
+        assert {*column(tmp_path, "input_time"), *column(tmp_path, "compute_time")} == {None}
+        assert "one inter-op thread" in reasons(tmp_path)["input_time"]
+    else:
+        assert np.median(column(tmp_path, "input_time")) < 0.02 < 0.045 < np.median(column(tmp_path, "compute_time"))
+        for step in (record["data"] for record in step_records(tmp_path)):
+            assert step["input_time"] + step["compute_time"] + step["host_time"] == pytest.approx(step["step_time"])
+
+
+def test_a_stamp_from_before_a_clock_jump_is_null(hook, tmp_path, monkeypatch):
+    real = time.time
+    monkeypatch.setattr(time, "time", lambda: real() + 3600)
+    run_to_end([hook()], model(batch())[0])
+    assert column(tmp_path, "input_time") == [None] * 4
+    assert all(0 < seconds < 60 for seconds in column(tmp_path, "step_time"))
+
+
+def test_throughput_with_stalls_agrees_with_a_stopwatch(hook):
+    train_op, _ = model(batch(3200))
+    profiler = hook(warmup_steps=10)
+    with v1.train.MonitoredTrainingSession(hooks=[profiler]) as session:
+        for step in range(1, 101):
+            time.sleep(0.005 if step % 10 else 0.2)
+            session.run(train_op)
+            now = time.perf_counter()
+            if step == 10:
+                start = now
+    assert profiler.summary()["average_images_per_second"] == pytest.approx(90 * 32 / (now - start), rel=0.01)
+
+
+class Preempted(v1.train.SessionRunHook):
+    def __init__(self):
+        self.runs = 0
+
+    def before_run(self, run_context):
+        self.runs += 1
+        if self.runs == 4:
+            raise tf.errors.AbortedError(None, None, "preempted")
+
+
+def test_a_recovered_session_is_a_new_segment_of_the_run(hook, tmp_path):
+    hooks = [hook(warmup_steps=1), Preempted(), v1.train.StopAtStepHook(last_step=6)]
+    run_to_end(hooks, model(batch(3200))[0], checkpoint_dir=str(tmp_path / "model"), save_checkpoint_steps=1)
+    steps = [(record["step"][1], "warmup" in record["data"]) for record in step_records(tmp_path)]
+    assert steps == [(1, True), (2, False), (3, False), (4, True), (5, False), (6, False)]
+    summary = read_log(tmp_path).summary()
+    assert (summary["runs"], summary["complete"], summary["measured_steps"]) == (1, True, 4)
+
+
+def test_an_exception_leaves_an_incomplete_log_and_a_usable_hook(hook, tmp_path):
+    train_op, _ = model(batch(3200))
+    profiler = hook()
+    with contextlib.suppress(KeyError), v1.train.MonitoredTrainingSession(hooks=[profiler]) as session:
+        for _ in range(7):
+            session.run(train_op)
+        raise KeyError
+    summary = read_log(tmp_path).summary()
+    assert (summary["steps"], summary["complete"]) == (7, False)
+    run_to_end([profiler, v1.train.StopAtStepHook(2)], train_op)
+    summary = read_log(tmp_path).summary()
+    assert (summary["runs"], summary["steps"], summary["complete"]) == (2, 2, True)
+
+
+def test_histograms_of_the_weights(hook, tmp_path):
+    run_to_end([hook(histograms_every=2)], model(batch())[0])
+    found = [record["data"] for record in records(tmp_path) if record["step"] == "HISTOGRAM"]
+    assert [(data["n"], sum(data["histograms"]["weights"]["counts"])) for data in found] == [(2, 4), (4, 4)]
+
+
+def test_it_works_with_v2_behaviour_disabled(tmp_path):
+    source = """
+        import sys
+        import numpy as np
+        import tensorflow.compat.v1 as tf
+        from tf_perfhooks import ProfilerHook
+        tf.disable_v2_behavior()
+        x = tf.data.Dataset.from_tensor_slices(np.ones((10, 2), "float32")).batch(4).make_one_shot_iterator().get_next()
+        loss = tf.reduce_mean(x @ tf.get_variable("w", initializer=[[2.0], [1.0]]))
+        train_op = tf.train.GradientDescentOptimizer(0.0).minimize(loss, tf.train.get_or_create_global_step())
+        with tf.train.MonitoredTrainingSession(hooks=[ProfilerHook(sys.argv[1], warmup_steps=0)]) as session:
+            while True:
+                session.run(train_op)
+    """
+    done = python(source, tmp_path)
+    assert (column(tmp_path, "samples"), column(tmp_path, "loss")) == ([4, 4, 2], [3, 3, 3])
+    assert None not in column(tmp_path, "input_time")
+    assert "ProfilerWarning" not in done.stderr
+    assert "after it was run by a session" not in done.stderr
