@@ -1,4 +1,4 @@
-"""What profiling adds to a step, beside the built-in tools: `python benchmarks/overhead.py hook callback ...`.
+"""What profiling adds to a step, beside its peers: `python benchmarks/overhead.py hook callback ...`.
 
 The variants take turns in short rounds, with default settings and their output sent to the null device.
 What one adds is the median, over the rounds, of its wall time a step less that of the bare step.
@@ -45,11 +45,29 @@ def report(title, times, target=None):
     bare = times.pop("bare")
     added = {name: median(seconds - bare) for name, seconds in times.items()}
     ours = added.pop("ours")
-    print(f"{title}: a bare step takes {median(bare) * 1e6:,.0f} us, and ours adds {ours * 1e6:.1f}", file=REPORT)
+    print(
+        f"{title}: a bare step takes {median(bare) * 1e6:,.0f} us, and ours adds {ours * 1e6:.1f}",
+        file=REPORT,
+    )
     for name, seconds in added.items():
         goal = f" (target: at most {target})" if target else ""
-        print(f"  {name} adds {seconds * 1e6:,.1f} us: ours is {ours / seconds:.3f} of that{goal}", file=REPORT)
+        print(
+            f"  {name} adds {seconds * 1e6:,.1f} us: ours is {ours / seconds:.3f} of that{goal}", file=REPORT
+        )
     return ours
+
+
+def at_level(logger, level, variant):
+    def run():
+        before = logger.handlers, logger.propagate
+        logger.handlers, logger.propagate = [logging.StreamHandler(sys.stdout)], False
+        logger.setLevel(level)
+        seconds = variant()
+        logger.setLevel("ERROR")
+        logger.handlers, logger.propagate = before
+        return seconds
+
+    return run
 
 
 def hook(folder):
@@ -58,9 +76,6 @@ def hook(folder):
     from tf_perfhooks import ProfilerHook
 
     v1 = tf.compat.v1
-    tf.get_logger().handlers = [logging.StreamHandler(sys.stdout)]
-    tf.get_logger().propagate = False
-    tf.get_logger().setLevel("INFO")
 
     def ours(losses):
         return [ProfilerHook(folder, metrics=losses)]
@@ -70,10 +85,12 @@ def hook(folder):
 
     with ExitStack() as sessions:
         variants = {}
-        makers = {"bare": lambda losses: [], "ours": ours, "LoggingTensorHook with StepCounterHook": built_in}
+        makers = {"bare": lambda losses: [], "ours": ours, "built in": built_in}
         for name, hooks in makers.items():
             with tf.Graph().as_default():
-                batches = tf.data.Dataset.from_tensor_slices(np.ones((64, 4), "float32")).batch(8).cache().repeat()
+                batches = (
+                    tf.data.Dataset.from_tensor_slices(np.ones((64, 4), "float32")).batch(8).cache().repeat()
+                )
                 error = v1.data.make_one_shot_iterator(batches).get_next() @ v1.get_variable("w", [4, 1])
                 losses = {"square": tf.reduce_mean(error**2), "absolute": tf.reduce_mean(tf.abs(error))}
                 losses["loss"] = losses["square"] + losses["absolute"]
@@ -82,6 +99,10 @@ def hook(folder):
                 session = v1.train.MonitoredSession(hooks=hooks(losses))
             sessions.callback(session.close)
             variants[name] = stepping(lambda session=session, train_op=train_op: session.run(train_op), 100)
+        # The built-in pair shows nothing unless TensorFlow's logger is at INFO, so time it both ways.
+        silent = variants.pop("built in")
+        variants["LoggingTensorHook with StepCounterHook"] = at_level(tf.get_logger(), "INFO", silent)
+        variants["The same pair, printing nothing,"] = at_level(tf.get_logger(), "ERROR", silent)
         report(f"Hook, TensorFlow {tf.__version__}", take_turns(variants, 150), "0.5")
 
 
@@ -98,7 +119,9 @@ def fitting(keras, model, data, callbacks, steps, skipped):
 
     def run():
         watch = Stopwatch()
-        model.fit(data, steps_per_epoch=steps + skipped, callbacks=[*callbacks, watch], verbose=0)
+        model.fit(
+            data, steps_per_epoch=steps + skipped, callbacks=[*callbacks, watch], shuffle=False, verbose=0
+        )
         return (watch.last - watch.first) / steps
 
     return run
@@ -115,14 +138,16 @@ def callback(folder):
     callbacks = {
         "bare": [],
         "ours": [ProfilerCallback(folder)],
-        "TensorBoard(update_freq=1)": [keras.callbacks.TensorBoard(f"{folder}/events", update_freq=1, write_graph=False)],
+        "TensorBoard(update_freq=1)": [
+            keras.callbacks.TensorBoard(f"{folder}/events", update_freq=1, write_graph=False)
+        ],
     }
     variants = {}
     for name, given in callbacks.items():
         model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
         model.compile(keras.optimizers.SGD(1e-4), "mse")
         variants[name] = fitting(keras, model, data, given, 200, 25)
-    report(f"Callback, Keras {keras.__version__}", take_turns(variants, 40), "0.125")
+    report(f"Callback, Keras {keras.__version__}", take_turns(variants, 25), "0.125")
 
 
 def unet(folder):
@@ -148,13 +173,18 @@ def unet(folder):
                 spec = model_fn(*batch, tf.estimator.ModeKeys.TRAIN, vars(options))
                 session = v1.train.MonitoredSession(hooks=hooks)
             sessions.callback(session.close)
-            variants[name] = stepping(lambda session=session, spec=spec: session.run([spec.train_op, spec.loss]), 1)
+            variants[name] = stepping(
+                lambda session=session, spec=spec: session.run([spec.train_op, spec.loss]), 1
+            )
         times = take_turns(variants, 600)
     shares = 100 * (times["ours"] - times["bare"]) / median(times["bare"])
     resampled = np.median(np.random.default_rng(0).choice(shares, (1000, len(shares))), axis=1)
     low, high = np.percentile(resampled, [2.5, 97.5])
     report("UNet example", times)
-    print(f"  {median(shares):.2f}% of the step, 95% interval {low:.2f} to {high:.2f} (target: under 0.5)", file=REPORT)
+    print(
+        f"  {median(shares):.2f}% of the step, 95% interval {low:.2f} to {high:.2f} (target: under 0.5)",
+        file=REPORT,
+    )
 
 
 def loop(folder):
@@ -178,7 +208,9 @@ def importing(folder):
         return stepping(lambda: subprocess.run([sys.executable, "-c", source], check=True), 1)
 
     times = take_turns({"bare": running("pass"), "ours": running("import tf_perfhooks")}, 20)
-    print(f"import tf_perfhooks: {median(times['ours'] - times['bare']) * 1e3:.1f} ms (target: 50)", file=REPORT)
+    print(
+        f"import tf_perfhooks: {median(times['ours'] - times['bare']) * 1e3:.1f} ms (target: 50)", file=REPORT
+    )
 
 
 CASES = {"hook": hook, "callback": callback, "unet": unet, "loop": loop, "import": importing}

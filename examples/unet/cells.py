@@ -51,7 +51,9 @@ class Cells:
     def __init__(self, options, rank, ranks):
         self.options, self.rank, self.ranks = options, rank, ranks
         size = options.size
-        images, labels = read_isbi(options.data_dir, size) if options.data_dir else generate(GENERATED_IMAGES, size)
+        images, labels = (
+            read_isbi(options.data_dir, size) if options.data_dir else generate(GENERATED_IMAGES, size)
+        )
         images = (images - images.mean()) / images.std()
         self.images, self.labels = (x[..., None].astype("float32") for x in (images, labels))
         self.split = len(images) * 4 // 5
@@ -61,7 +63,9 @@ class Cells:
     def training(self):
         shard = slice(self.rank, self.split, self.ranks)
         dataset = tf.data.Dataset.from_tensor_slices((self.images[shard], self.labels[shard]))
-        dataset = dataset.shuffle(self.split, seed=self.rank).repeat().map(_flip).batch(self.options.batch_size)
+        dataset = (
+            dataset.shuffle(self.split, seed=self.rank).repeat().map(_flip).batch(self.options.batch_size)
+        )
         if self.rank == self.options.slow_rank:
             dataset = dataset.map(self._read_slowly)
         return dataset.prefetch(1)

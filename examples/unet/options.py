@@ -10,11 +10,16 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 
 def parse(description):
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
     add = parser.add_argument
     add("--out", default="out/unet", help="folder for the log, the model and the predictions")
     add("--mode", nargs="+", choices=MODES, default=list(MODES), help="what to do, in this order")
-    add("--data-dir", help="folder with ISBI 2012's train-volume.tif and train-labels.tif; else data is generated")
+    add(
+        "--data-dir",
+        help="folder with ISBI 2012's train-volume.tif and train-labels.tif; else data is generated",
+    )
     add("--steps", type=int, default=200, help="training steps")
     add("--batch-size", type=int, default=4, help="images a step, on each rank")
     add("--size", type=int, default=64, help="width and height of an image, a multiple of 8")
@@ -45,5 +50,8 @@ def profiler_arguments(options):
         "warmup_steps": options.warmup_steps,
         "model_name": "unet",
         "parameters": options,
-        "backends": [backends.ProgressBackend(options.log_every), *(others[name]() for name in options.backends)],
+        "backends": [
+            backends.ProgressBackend(options.log_every),
+            *(others[name]() for name in options.backends),
+        ],
     }

@@ -25,7 +25,9 @@ def model_fn(features, labels, mode, params):
     if mode == tf.estimator.ModeKeys.EVAL:
         return tf.estimator.EstimatorSpec(mode, loss=loss)
     optimizer = hvd.DistributedOptimizer(v1.train.AdamOptimizer(params["learning_rate"]))
-    return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=optimizer.minimize(loss, v1.train.get_global_step()))
+    return tf.estimator.EstimatorSpec(
+        mode, loss=loss, train_op=optimizer.minimize(loss, v1.train.get_global_step())
+    )
 
 
 def make_estimator(options):
@@ -34,7 +36,9 @@ def make_estimator(options):
         session.gpu_options.visible_device_list = str(hvd.local_rank())
     config = tf.estimator.RunConfig(session_config=session, tf_random_seed=0, save_summary_steps=0)
     # Each rank has checkpoints of its own, so that all of them resume at the same step.
-    return tf.estimator.Estimator(model_fn, f"{options.out}/checkpoints/rank{hvd.rank()}", config, vars(options))
+    return tf.estimator.Estimator(
+        model_fn, f"{options.out}/checkpoints/rank{hvd.rank()}", config, vars(options)
+    )
 
 
 def main():
@@ -50,7 +54,9 @@ def main():
     hook = ProfilerHook(**profiler_arguments(options), metrics=losses if has_losses else None)
 
     if "train" in options.mode:
-        estimator.train(cells.training, steps=options.steps, hooks=[hvd.BroadcastGlobalVariablesHook(0), hook])
+        estimator.train(
+            cells.training, steps=options.steps, hooks=[hvd.BroadcastGlobalVariablesHook(0), hook]
+        )
     if "evaluate" in options.mode and hvd.rank() == 0:
         estimator.evaluate(cells.held_out, hooks=[hook])
     if "predict" in options.mode and hvd.rank() == 0:

@@ -48,7 +48,9 @@ def main():
 
     if "train" in options.mode:
         broadcast = [hvd.callbacks.BroadcastGlobalVariablesCallback(0)] if hvd else []
-        model.fit(cells.training(), steps_per_epoch=options.steps, callbacks=[*broadcast, profiler], verbose=0)
+        model.fit(
+            cells.training(), steps_per_epoch=options.steps, callbacks=[*broadcast, profiler], verbose=0
+        )
         if rank == 0:
             model.save_weights(weights)
     elif os.path.exists(weights):

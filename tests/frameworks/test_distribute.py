@@ -47,7 +47,10 @@ def test_mirrored_keras_and_loops_count_the_global_batch_once(tmp_path, keras):
         for batch in profiler.steps(strategy.experimental_distribute_dataset(dataset())):
             pass
     """
-    assert "ProfilerWarning" not in python(START + MIRRORED + "    watched = True" + FIT + loop, tmp_path, keras).stderr
+    assert (
+        "ProfilerWarning"
+        not in python(START + MIRRORED + "    watched = True" + FIT + loop, tmp_path, keras).stderr
+    )
     for way in ("probed", "unprobed", "loop"):
         assert column(tmp_path / way, "samples") == [8, 8, 6]
         assert records(tmp_path / way)[-1]["data"]["world_size"] == 1
@@ -69,7 +72,9 @@ def test_multi_worker_keras_scales_once_and_starts_no_collective(tmp_path, watch
     """
     cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
     command = [sys.executable, "-c", textwrap.dedent(START + source + FIT), tmp_path, KERAS_2]
-    configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)]
+    configs = [
+        json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)
+    ]
     workers = [subprocess.Popen(command, env={**os.environ, "TF_CONFIG": config}) for config in configs]
     try:
         assert [worker.wait(120) for worker in workers] == [0, 0]
@@ -99,6 +104,11 @@ if HAS_ESTIMATOR:
         hook = ProfilerHook(f"{out}/{size}", size, warmup_steps=0)
         estimator.train(lambda: dataset(4), hooks=[hook])
     """
-        assert "ProfilerWarning" not in python(START + MIRRORED + source, tmp_path, "keras", timeout=90).stderr
+        assert (
+            "ProfilerWarning" not in python(START + MIRRORED + source, tmp_path, "keras", timeout=90).stderr
+        )
         for size in ("None", "4"):
-            assert (column(tmp_path / size, "samples"), column(tmp_path / size, "loss")) == ([8, 8, 6], [4, 2, 1])
+            assert (column(tmp_path / size, "samples"), column(tmp_path / size, "loss")) == (
+                [8, 8, 6],
+                [4, 2, 1],
+            )

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.frameworks.delays import sleep
 from tests.support import column, records, step_records
 from tf_perfhooks import ProfilerCallback, ProfilerWarning, read_log
 
@@ -26,7 +27,9 @@ def keras(request):
 
 @pytest.fixture
 def callback(tmp_path):
-    return lambda **options: ProfilerCallback(**{"out_dir": tmp_path, "warmup_steps": 0, "backends": [], **options})
+    return lambda **options: ProfilerCallback(
+        **{"out_dir": tmp_path, "warmup_steps": 0, "backends": [], **options}
+    )
 
 
 @pytest.fixture(params=["probed", "traced before", "no breakdown", "eager", "xla"])
@@ -84,7 +87,9 @@ def test_steps_per_execution_gives_every_step(fit, tmp_path, profiler, request, 
         pytest.skip("Keras 2 runs one eager step an execution")
     fit(np.repeat(np.arange(25), 4)[:-1], 4, profiler, steps_per_execution=10)
     assert column(tmp_path, "samples") == [4] * 24 + [3]
-    assert [record["step"][1] for record in step_records(tmp_path)][-1] - step_records(tmp_path)[0]["step"][1] == 24
+    assert [record["step"][1] for record in step_records(tmp_path)][-1] - step_records(tmp_path)[0]["step"][
+        1
+    ] == 24
     assert set(column(tmp_path, "input_time")) <= {None}
     if fit.is_probed:
         assert column(tmp_path, "loss") == list(range(25))
@@ -115,7 +120,9 @@ def test_a_custom_step_keeps_its_own_values(keras, callback, tmp_path, nested):
 
     model = Custom()
     model.compile("sgd")
-    model.fit(tf.data.Dataset.from_tensor_slices([3.0, 5, 1, 3, 0]).batch(2), callbacks=[callback()], verbose=0)
+    model.fit(
+        tf.data.Dataset.from_tensor_slices([3.0, 5, 1, 3, 0]).batch(2), callbacks=[callback()], verbose=0
+    )
     assert (column(tmp_path, "loss"), column(tmp_path, "peak")) == ([4, 2, 0], [5, 3, 0])
     assert column(tmp_path, "samples") == [2, 2, 1]
 
@@ -145,7 +152,12 @@ def test_validation_is_left_out_and_logged_on_its_own(keras, callback, tmp_path,
     history = dropout_model(keras).fit(*data(), callbacks=[profiler, work], **options)
     last = records(tmp_path)[-1]["data"]
     assert (last[RATE], last[f"eval_{RATE}"]) == (pytest.approx(100), pytest.approx(4))
-    assert [record["step"] for record in step_records(tmp_path, 3)] == [[0, 10, 1], [0, 10, 2], [1, 20, 1], [1, 20, 2]]
+    assert [record["step"] for record in step_records(tmp_path, 3)] == [
+        [0, 10, 1],
+        [0, 10, 2],
+        [1, 20, 1],
+        [1, 20, 2],
+    ]
     assert column(tmp_path, "val_loss", 1) == history.history["val_loss"]
     assert column(tmp_path, "eval_loss", 1) == pytest.approx(history.history["val_loss"])
     assert len(step_records(tmp_path, 0)) == 1
@@ -169,7 +181,9 @@ def test_weights_and_history_are_those_of_a_run_without_it(keras, callback, give
         model, seen = dropout_model(keras), []
         watcher = keras.callbacks.LambdaCallback(on_batch_end=lambda batch, logs: seen.append(dict(logs)))
         options = {"epochs": 2, "validation_split": 0.2, "verbose": 0}
-        histories = [model.fit(*data(), callbacks=[callback()] * on + [watcher], **options).history for on in given]
+        histories = [
+            model.fit(*data(), callbacks=[callback()] * on + [watcher], **options).history for on in given
+        ]
         return histories, seen, [weights.tolist() for weights in model.get_weights()], len(model.variables)
 
     assert fit_twice(given) == fit_twice((False, False))
@@ -241,14 +255,12 @@ def test_a_samples_function_that_fails_does_so_before_the_first_step(keras, call
         dropout_model(keras).fit(*data(), callbacks=[callback(samples=lambda batch: batch["ids"])], verbose=0)
 
 
-def sleep(x, seconds):
-    return tf.ensure_shape(tf.numpy_function(lambda x: (time.sleep(seconds), x)[1], [x], x.dtype), x.shape)
-
-
 @pytest.mark.parametrize("part", ["input", "compute", "host"])
 def test_a_delay_falls_in_its_own_part(keras, callback, tmp_path, part):
     delays = {name: 0.05 * (name == part) for name in ("input", "compute", "host")}
-    batches = tf.data.Dataset.from_tensor_slices(data()).batch(10).map(lambda x, y: (sleep(x, delays["input"]), y))
+    batches = (
+        tf.data.Dataset.from_tensor_slices(data()).batch(10).map(lambda x, y: (sleep(x, delays["input"]), y))
+    )
     slow = keras.layers.Lambda(lambda x: sleep(x, delays["compute"]), output_shape=(4,))
     model = keras.Sequential([keras.Input((4,)), slow, keras.layers.Dense(1)])
     model.compile("sgd", "mse")
@@ -262,7 +274,10 @@ def test_a_delay_falls_in_its_own_part(keras, callback, tmp_path, part):
 def test_histograms_of_the_weights(keras, callback, tmp_path):
     dropout_model(keras).fit(*data(), callbacks=[callback(histograms_every=3)], verbose=0)
     (found,) = [record["data"] for record in records(tmp_path) if record["step"] == "HISTOGRAM"]
-    assert (found["n"], sorted(sum(each["counts"]) for each in found["histograms"].values())) == (3, [1, 8, 8, 32])
+    assert (found["n"], sorted(sum(each["counts"]) for each in found["histograms"].values())) == (
+        3,
+        [1, 8, 8, 32],
+    )
 
 
 def test_lines_start_on_their_own_beside_the_progress_bar(keras, callback, capsys):

@@ -1,17 +1,12 @@
 """Parts of a hand-written step, marked inside `tf.function`."""
 
-import time
-
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.frameworks.delays import sleep
 from tests.support import column
 from tf_perfhooks import Profiler, mark
-
-
-def sleep(x, seconds):
-    return tf.ensure_shape(tf.numpy_function(lambda x: (time.sleep(seconds), x)[1], [x], x.dtype), x.shape)
 
 
 def medians(folder, step):

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support import column, python, records, step_records
+from tests.frameworks.delays import Work, sleep
+from tests.support import Clock, column, python, records, step_records
 from tf_perfhooks import ProfilerHook, ProfilerWarning, read_log
 
 pytestmark = pytest.mark.filterwarnings("error::tf_perfhooks.ProfilerWarning")
@@ -49,7 +50,9 @@ def run_to_end(hooks, fetches, **options):
 
 
 def reasons(folder):
-    return {key: why for record in records(folder) for key, why in record["data"].get("unmeasured", {}).items()}
+    return {
+        key: why for record in records(folder) for key, why in record["data"].get("unmeasured", {}).items()
+    }
 
 
 @pytest.mark.parametrize("breakdown", [True, False])
@@ -134,7 +137,10 @@ def test_two_iterators_need_a_batch_size(hook, tmp_path, batch_size, samples):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("penalti:0", r"no tensor named 'penalti:0'. Did you mean 'penalty:0'"), ("text", "not a tensor of numbers")],
+    [
+        ("penalti:0", r"no tensor named 'penalti:0'. Did you mean 'penalty:0'"),
+        ("text", "not a tensor of numbers"),
+    ],
 )
 def test_a_wrong_tensor_name_fails_before_the_first_step(hook, tmp_path, name, cause):
     train_op, _ = model(batch())
@@ -155,11 +161,26 @@ def test_a_metric_of_other_data_is_left_out_and_takes_no_batch(hook, tmp_path):
 def test_a_session_may_evaluate(hook, tmp_path):
     loss = tf.reduce_mean(batch(), name="loss")
     losses = run_to_end([hook(mode="eval")], loss)
-    assert (column(tmp_path, "eval_loss", 3), column(tmp_path, "eval_samples", 3)) == (losses, [32, 32, 32, 4])
+    assert (column(tmp_path, "eval_loss", 3), column(tmp_path, "eval_samples", 3)) == (
+        losses,
+        [32, 32, 32, 4],
+    )
 
 
-def sleep(x, seconds):
-    return tf.ensure_shape(tf.numpy_function(lambda x: (time.sleep(seconds), x)[1], [x], x.dtype), x.shape)
+def test_sessions_that_are_open_together_take_turns(hook, tmp_path, monkeypatch):
+    monkeypatch.setattr(ProfilerHook, "clock", clock := Clock())
+    train_op, _ = model(batch(3200))
+    with tf.Graph().as_default():
+        loss = tf.reduce_mean(batch(3200), name="loss")
+        evaluation = v1.train.MonitoredSession(hooks=[hook(mode="eval"), Work(clock, 5)])
+    with v1.train.MonitoredSession(hooks=[hook(), Work(clock, 1)]) as training:
+        for _ in range(3):
+            training.run(train_op)
+            evaluation.run(loss)
+            evaluation.run(loss)
+        evaluation.close()
+    assert (column(tmp_path, "step_time"), column(tmp_path, "eval_step_time", 3)) == ([1] * 3, [5] * 6)
+    assert records(tmp_path)[-1]["data"]["eval_steps"] == 6
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -170,14 +191,21 @@ def test_time_in_the_model_is_never_called_input(hook, tmp_path, threads):
         assert {*column(tmp_path, "input_time"), *column(tmp_path, "compute_time")} == {None}
         assert "one inter-op thread" in reasons(tmp_path)["input_time"]
     else:
-        assert np.median(column(tmp_path, "input_time")) < 0.02 < 0.045 < np.median(column(tmp_path, "compute_time"))
+        assert (
+            np.median(column(tmp_path, "input_time"))
+            < 0.02
+            < 0.045
+            < np.median(column(tmp_path, "compute_time"))
+        )
         for step in (record["data"] for record in step_records(tmp_path)):
-            assert step["input_time"] + step["compute_time"] + step["host_time"] == pytest.approx(step["step_time"])
+            assert step["input_time"] + step["compute_time"] + step["host_time"] == pytest.approx(
+                step["step_time"]
+            )
 
 
 def test_a_stamp_from_before_a_clock_jump_is_null(hook, tmp_path, monkeypatch):
     real = time.time
-    monkeypatch.setattr(time, "time", lambda: real() + 3600)
+    monkeypatch.setattr("tf_perfhooks.measure.stopwatch.time", lambda: real() + 3600)
     run_to_end([hook()], model(batch())[0])
     assert column(tmp_path, "input_time") == [None] * 4
     assert all(0 < seconds < 60 for seconds in column(tmp_path, "step_time"))
@@ -242,7 +270,8 @@ def test_it_works_with_v2_behaviour_disabled(tmp_path):
         import tensorflow.compat.v1 as tf
         from tf_perfhooks import ProfilerHook
         tf.disable_v2_behavior()
-        x = tf.data.Dataset.from_tensor_slices(np.ones((10, 2), "float32")).batch(4).make_one_shot_iterator().get_next()
+        batches = tf.data.Dataset.from_tensor_slices(np.ones((10, 2), "float32")).batch(4)
+        x = batches.make_one_shot_iterator().get_next()
         loss = tf.reduce_mean(x @ tf.get_variable("w", initializer=[[2.0], [1.0]]))
         train_op = tf.train.GradientDescentOptimizer(0.0).minimize(loss, tf.train.get_or_create_global_step())
         with tf.train.MonitoredTrainingSession(hooks=[ProfilerHook(sys.argv[1], warmup_steps=0)]) as session:

@@ -26,6 +26,16 @@ def test_it_trains_on_tiff_stacks_and_predicts_later(tmp_path):
 
 
 def test_it_learns_from_the_isbi_sample(tmp_path, shared):
-    unet(tmp_path, "--data-dir", shared / "isbi2012", "--mode", "train", "--steps", 100, "--learning-rate", 0.005)
+    unet(
+        tmp_path,
+        "--data-dir",
+        shared / "isbi2012",
+        "--mode",
+        "train",
+        "--steps",
+        100,
+        "--learning-rate",
+        0.005,
+    )
     losses = column(tmp_path, "loss")
     assert np.mean(losses[-20:]) < 0.85 * np.mean(losses[:5])

@@ -31,9 +31,15 @@ def test_the_delay_is_attributed(folder, place, part):
     late = np.median(times(folder / place, 1, part)) - np.median(times(folder / place, 0, part))
     assert late == pytest.approx(DELAY, rel=0.2)
     assert np.median(times(folder / place, 0, "communication")) > 0.8 * DELAY
-    assert times(folder / place, 0, "step").sum() == pytest.approx(times(folder / place, 1, "step").sum(), rel=0.05)
+    assert times(folder / place, 0, "step").sum() == pytest.approx(
+        times(folder / place, 1, "step").sum(), rel=0.05
+    )
     diagnosis = read_log(folder / place).summary()["diagnosis"]
-    assert (diagnosis["straggler"]["rank"], diagnosis["straggler"]["cause"], diagnosis["bottleneck"]) == (1, part, part)
+    assert (diagnosis["straggler"]["rank"], diagnosis["straggler"]["cause"], diagnosis["bottleneck"]) == (
+        1,
+        part,
+        part,
+    )
 
 
 def test_the_parts_add_up(folder):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.frameworks.delays import Work
 from tests.support import Clock, column, records, step_records
 from tf_perfhooks import ProfilerHook, read_log
 
@@ -35,7 +36,9 @@ ENDLESS = batches(np.ones(20_000), 10)
 
 @pytest.fixture
 def estimator(tmp_path):
-    return tf.estimator.Estimator(model_fn, tmp_path / "model", tf.estimator.RunConfig(save_checkpoints_steps=10**6))
+    return tf.estimator.Estimator(
+        model_fn, tmp_path / "model", tf.estimator.RunConfig(save_checkpoints_steps=10**6)
+    )
 
 
 @pytest.fixture
@@ -44,7 +47,9 @@ def hook(tmp_path):
 
 
 def numbers(folder, measured=False):
-    return [record["step"][1] for record in step_records(folder) if not (measured and "warmup" in record["data"])]
+    return [
+        record["step"][1] for record in step_records(folder) if not (measured and "warmup" in record["data"])
+    ]
 
 
 @pytest.mark.parametrize("breakdown", [True, False])
@@ -79,25 +84,23 @@ def test_a_restored_model_warms_up_from_its_own_step(estimator, hook, tmp_path):
     assert numbers(tmp_path, measured=True) == list(range(1004, 1011))
 
 
-class Work(v1.train.SessionRunHook):
-    def __init__(self, clock, seconds):
-        self.clock, self.seconds = clock, seconds
-
-    def before_run(self, run_context):
-        self.clock.advance(self.seconds)
-
-
 @pytest.mark.parametrize("evaluator", ["the same hook", "another hook", "no hook"])
 def test_train_and_evaluate_leaves_evaluation_out(hook, tmp_path, monkeypatch, evaluator):
     monkeypatch.setattr(ProfilerHook, "clock", clock := Clock())
-    estimator = tf.estimator.Estimator(model_fn, tmp_path / "model", tf.estimator.RunConfig(save_checkpoints_steps=10))
+    estimator = tf.estimator.Estimator(
+        model_fn, tmp_path / "model", tf.estimator.RunConfig(save_checkpoints_steps=10)
+    )
     profiler = hook()
     watchers = {"the same hook": [profiler], "another hook": [hook()], "no hook": []}[evaluator]
     train = tf.estimator.TrainSpec(ENDLESS, max_steps=20, hooks=[profiler, Work(clock, 0.1)])
     evaluate = tf.estimator.EvalSpec(ENDLESS, steps=5, throttle_secs=0, hooks=[*watchers, Work(clock, 1)])
     tf.estimator.train_and_evaluate(estimator, train, evaluate)
     last = records(tmp_path)[-1]["data"]
-    assert (last[RATE], last["steps"], last.get("eval_steps")) == (pytest.approx(100), 20, 10 if watchers else None)
+    assert (last[RATE], last["steps"], last.get("eval_steps")) == (
+        pytest.approx(100),
+        20,
+        10 if watchers else None,
+    )
     spans = [record["data"]["span"]["seconds"] for record in records(tmp_path) if "span" in record["data"]]
     assert (spans, len(step_records(tmp_path, 0))) == (pytest.approx([5, 5]), 1)
     assert read_log(tmp_path).summary()["throughput"]["value"] == pytest.approx(100)
@@ -134,6 +137,8 @@ def test_the_checkpoint_and_the_exported_model_hold_nothing_of_the_hook(estimato
     estimator.train(ENDLESS, steps=3, hooks=[hook()])
     assert estimator.get_variable_names() == ["global_step", "w"]
     serve = tf.estimator.export.build_raw_serving_input_receiver_fn
-    exported = estimator.export_saved_model(str(tmp_path / "export"), lambda: serve({"x": v1.placeholder(tf.float32, [None])})())
+    exported = estimator.export_saved_model(
+        str(tmp_path / "export"), lambda: serve({"x": v1.placeholder(tf.float32, [None])})()
+    )
     (result,) = tf.saved_model.load(exported).signatures["serving_default"](x=tf.ones(2)).values()
     assert result.numpy().tolist() == [0, 0]

@@ -32,7 +32,9 @@ def measured_rate(folder, prefix="", length=2):
 def test_each_rank_opens_its_own_file_only_and_one_prints(job):
     for rank in range(4):
         name = f"dllogger.rank{rank}.json" if rank else "dllogger.json"
-        assert {Path(path).name for path in json.loads((job / f"rank{rank}.txt").read_text())["opened"]} == {name}
+        assert {Path(path).name for path in json.loads((job / f"rank{rank}.txt").read_text())["opened"]} == {
+            name
+        }
         assert records(job / "everyone" / name)[0]["data"]["cpu_info"]["num"] >= 1
     assert (job / "stdout.txt").read_text().count(f"() {RATE}") == 1
     summary = read_log(job / "everyone").summary()
@@ -50,7 +52,9 @@ def test_training_is_scaled_and_rank_0s_evaluation_and_prediction_are_not(job):
 @pytest.mark.parametrize("name", ["chief", "keras chief"])
 def test_rank_0_alone_may_be_profiled(job, name):
     assert [path.name for path in (job / name).glob("dllogger*")] == ["dllogger.json"]
-    assert read_log(job / name).summary()["throughput"]["value"] == pytest.approx(4 * measured_rate(job / name))
+    assert read_log(job / name).summary()["throughput"]["value"] == pytest.approx(
+        4 * measured_rate(job / name)
+    )
     assert None not in column(job / name, "communication_time")
 
 
@@ -93,9 +97,20 @@ if controller() == ["--gloo"]:  # Horovod's elastic mode has no MPI form
         elastic = ["-np", 2, "--min-np", 1, "--host-discovery-script", discover, "--network-interface", "lo"]
         worker = [sys.executable, WORKERS / "trouble.py", tmp_path, hosts]
         run(Path(sys.executable).with_name("horovodrun"), *elastic, *worker, timeout=200)
-        starts = [record["data"]["segment_init"] for record in records(tmp_path) if "segment_init" in record["data"]]
+        starts = [
+            record["data"]["segment_init"] for record in records(tmp_path) if "segment_init" in record["data"]
+        ]
         assert [start["world_size"] for start in starts] == [2, 1]
         summary = read_log(tmp_path).summary()
-        assert (summary["runs"], summary["complete"], summary["world_size"], summary["measured_steps"]) == (1, True, 1, 8)
-        assert summary["throughput"]["value"] == pytest.approx(8 * 8 / sum(column(tmp_path, "step_time")[-8:]))
-        assert [record["step"][1] for record in step_records(tmp_path)] == list(range(1, summary["steps"] + 1))
+        assert (summary["runs"], summary["complete"], summary["world_size"], summary["measured_steps"]) == (
+            1,
+            True,
+            1,
+            8,
+        )
+        assert summary["throughput"]["value"] == pytest.approx(
+            8 * 8 / sum(column(tmp_path, "step_time")[-8:])
+        )
+        assert [record["step"][1] for record in step_records(tmp_path)] == list(
+            range(1, summary["steps"] + 1)
+        )

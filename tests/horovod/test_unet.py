@@ -24,7 +24,9 @@ def test_two_ranks_learn_and_every_backend_holds_the_same_losses_once(tmp_path, 
     assert column(tmp_path / "dllogger.rank1.json", "loss") != list(losses)
     logged = [(record["step"][1], record["data"]["loss"]) for record in step_records(tmp_path)]
     np.testing.assert_allclose(read_back.csv_series(tmp_path, "loss"), logged)
-    np.testing.assert_allclose(read_back.tensorboard_series(tmp_path / "tensorboard", "loss"), logged, rtol=1e-6)
+    np.testing.assert_allclose(
+        read_back.tensorboard_series(tmp_path / "tensorboard", "loss"), logged, rtol=1e-6
+    )
     np.testing.assert_allclose(read_back.wandb_series(tmp_path, "loss"), logged)
     assert np.load(tmp_path / "predictions.npy").shape == (32, 32, 32, 1)
     summary = read_log(tmp_path).summary()

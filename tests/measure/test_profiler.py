@@ -80,7 +80,9 @@ def test_launcher_variables_name_the_file_but_do_not_scale(make, tmp_path, monke
     assert read_log(tmp_path).summary()["throughput"]["value"] == 10
 
 
-@pytest.mark.parametrize(("task", "name"), [("worker", "dllogger.rank2.json"), ("evaluator", "dllogger.evaluator.json")])
+@pytest.mark.parametrize(
+    ("task", "name"), [("worker", "dllogger.rank2.json"), ("evaluator", "dllogger.evaluator.json")]
+)
 def test_tf_config_names_the_file(make, tmp_path, monkeypatch, task, name):
     config = {"cluster": {"chief": ["a"], "worker": ["b", "c"]}, "task": {"type": task, "index": 1}}
     monkeypatch.setenv("TF_CONFIG", json.dumps(config))
@@ -110,7 +112,9 @@ def validate_both_ways(profiler):
 
 
 @pytest.mark.parametrize("inside_step", [False, True])
-@pytest.mark.parametrize("validate", [validate_with_steps, validate_with_step, validate_paused, validate_both_ways])
+@pytest.mark.parametrize(
+    "validate", [validate_with_steps, validate_with_step, validate_paused, validate_both_ways]
+)
 def test_validation_is_left_out_of_training(make, clock, tmp_path, validate, inside_step):
     with make(batch_size=10) as profiler:
         for epoch in range(2):
@@ -234,7 +238,9 @@ def test_using_a_profiler_again_starts_a_segment_with_its_own_warm_up(make, tmp_
     assert (profiler.summary()["measured_steps"], read_log(tmp_path).summary()["runs"]) == (14, 1)
 
 
-@pytest.mark.parametrize(("names", "runs", "steps"), [("aa", 1, 4), ("ab", 2, 2), ("aba", 2, 4), ((None, None), 2, 2)])
+@pytest.mark.parametrize(
+    ("names", "runs", "steps"), [("aa", 1, 4), ("ab", 2, 2), ("aba", 2, 4), ((None, None), 2, 2)]
+)
 def test_profilers_share_a_run_only_under_one_model_name(make, tmp_path, names, runs, steps):
     for name in names:
         with make(model_name=name) as profiler:
@@ -285,7 +291,9 @@ def test_parts_add_up_to_the_step(make, clock, tmp_path):
                 clock.advance(100)
             profiler.log(loss=1.0)
             clock.advance(8)
-    parts = [column(tmp_path, f"{part}_time") for part in ("input", "compute", "communication", "host", "step")]
+    parts = [
+        column(tmp_path, f"{part}_time") for part in ("input", "compute", "communication", "host", "step")
+    ]
     assert parts == [[1, 1], [2, 2], [4, 4], [8, 8], [15, 15]]
     assert column(tmp_path, "paused_time") == [100, 100]
 
@@ -337,9 +345,8 @@ def test_a_step_ends_when_the_device_has_finished(make, clock, tmp_path):
             clock.advance(2)
             return np.float32(0.5)
 
-    with make() as profiler:
-        with profiler.step(1):
-            profiler.log(loss=Pending())
+    with make() as profiler, profiler.step(1):
+        profiler.log(loss=Pending())
     with make(sync=lambda: clock.advance(3)) as profiler:
         train(profiler, [1, 1], 0.0)
     assert column(tmp_path, "step_time") == [2, 3, 3]
@@ -347,7 +354,9 @@ def test_a_step_ends_when_the_device_has_finished(make, clock, tmp_path):
 
 def test_with_nothing_logged_devices_are_synced_after_warm_up_and_at_the_end(make, clock, monkeypatch):
     queued = []
-    monkeypatch.setattr("tf_perfhooks.measure.profiler.sync_devices", lambda: (clock.advance(sum(queued)), queued.clear()))
+    monkeypatch.setattr(
+        "tf_perfhooks.measure.profiler.sync_devices", lambda: (clock.advance(sum(queued)), queued.clear())
+    )
     with make(warmup_steps=2) as profiler:
         for _ in profiler.steps(batches(*[10] * 6)):
             queued.append(1.0)
@@ -367,7 +376,9 @@ def test_system_metrics_are_summed_up_and_the_summary_stays_last(make, tmp_path)
     assert records(tmp_path)[-1]["data"]["memory_bytes_peak"] == max(memory) > 1e6
 
 
-@given(st.lists(st.tuples(st.integers(1, 64), st.floats(1e-4, 10)), min_size=1, max_size=600), st.integers(0, 5))
+@given(
+    st.lists(st.tuples(st.integers(1, 64), st.floats(1e-4, 10)), min_size=1, max_size=600), st.integers(0, 5)
+)
 def test_the_live_summary_is_what_the_steps_give(steps, warmup):
     clock = Clock()
     steps = [(1, 1.0)] * warmup + steps
@@ -392,4 +403,6 @@ def test_memory_stays_flat_and_percentiles_stay_within_one_percent(make, clock):
         tracemalloc.stop()
     assert grown < 250_000  # a float a step would take twice that
     for percent in (50, 90, 95, 99):
-        assert profiler.summary()[f"step_time_p{percent}"] == pytest.approx(np.percentile(times, percent), rel=0.01)
+        assert profiler.summary()[f"step_time_p{percent}"] == pytest.approx(
+            np.percentile(times, percent), rel=0.01
+        )

@@ -6,6 +6,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from ..core.masking import mask_text
@@ -29,10 +30,8 @@ class Backend(ABC):
             raise TypeError(f"verbosity must be Verbosity.OFF, DEFAULT or VERBOSE, not {verbosity!r}")
         self._verbosity = verbosity
 
-    @property
-    def verbosity(self) -> int:
-        """The backend gets the records whose verbosity is at most this."""
-        return self._verbosity
+    #: The backend gets the records whose verbosity is at most this.
+    verbosity: Any = property(attrgetter("_verbosity"))
 
     @abstractmethod
     def log(self, timestamp: datetime, elapsedtime: float, step: Any, data: Mapping[str, Any]) -> None:

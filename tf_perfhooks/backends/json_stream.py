@@ -5,14 +5,16 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import cached_property
 from math import isfinite
+from operator import countOf
 from typing import Any, TextIO
 
 import msgspec
 
-from ..core.values import plain
+from ..core.values import PLAIN_TYPES, plain
 from .append_file import AppendFile
 from .base import Backend
 
@@ -42,8 +44,16 @@ def _numbers_json(data: Any) -> bytes | None:
 
 
 def _other_json(data: Any) -> bytes:
-    converted = {key: plain(value) for key, value in data.items()} if type(data) is dict else data
-    return _numbers_json(converted) or exact_json(converted)
+    """A record with text, NumPy values or tensors. Only a null, or text to escape, needs the slow way."""
+    if type(data) is not dict:
+        return exact_json(data)
+    if not PLAIN_TYPES.issuperset(map(type, data.values())):
+        data = {key: plain(value) for key, value in data.items()}
+    with suppress(TypeError, ValueError, OverflowError):
+        text = _encode(data)
+        if text.isascii() and text.count(b"null") == countOf(data.values(), None) and text.find(b"\x7f") < 0:
+            return msgspec.json.format(text, indent=0)
+    return exact_json(data)
 
 
 def _step_json(step: Any) -> bytes:
@@ -81,7 +91,7 @@ class JSONStreamBackend(Backend):
         count = timestamp.microsecond
         micro = _DIGITS[count // 1000] + _DIGITS[count % 1000]
         text = _numbers_json(data) or _other_json(data)
-        self._lines.write(template % (micro, micro, elapsedtime, step_text, text))
+        self._lines.write(template % (micro, micro, _encode(int(elapsedtime * 1e6) / 1e6), step_text, text))
 
     def metadata(
         self, timestamp: datetime, elapsedtime: float, metric: str, metadata: Mapping[str, Any]
@@ -108,7 +118,7 @@ class JSONStreamBackend(Backend):
         local = start.astimezone().isoformat(" ")
         template = (
             f'DLLL {{"timestamp": "{start.timestamp():.0f}.%b", "datetime": "{local[:19]}.%b{local[19:]}", '
-            '"elapsedtime": "%.6f", "type": "LOG", "step": %b, "data": %b}\n'
+            '"elapsedtime": "%b", "type": "LOG", "step": %b, "data": %b}\n'
         ).encode()
         if not start.tzinfo:
             self._second = (start, start + _SECOND, template)

@@ -9,8 +9,8 @@ from typing import Any
 
 from ..core import keys
 from ..core.stats import rate
-from .base import Verbosity
-from .stdout import StdOutBackend, print_line
+from .base import Backend, Verbosity
+from .stdout import print_line
 
 _QUIET_ENDINGS = ("_p90", "_p95", "_peak", "_mean", "measured_steps")
 
@@ -47,22 +47,34 @@ class _Window:
         return line
 
 
-class ProgressBackend(StdOutBackend):
+class _Column:
+    def __init__(self, unit: str) -> None:
+        self.unit, self.is_rate, self.width = unit, unit.endswith("/s"), 0
+
+
+class ProgressBackend(Backend):
     """Prints every `log_every`th step with the rate since the line before, and the summaries in short.
 
     It is the profiler's default. Put it in `backends=` to keep it beside others.
     """
 
+    inline = True
+
     def __init__(self, log_every: int = 10) -> None:
-        super().__init__(Verbosity.DEFAULT, self._aligned_step, self._aligned_metric, _prefix)
+        super().__init__(Verbosity.DEFAULT)
         self._log_every = log_every
         self._windows: dict[bool, _Window] = {}
         self._modes: set[str] = set()
         self._shown: Mapping[str, Any] = {}
-        self._widths: dict[str, int] = {}
+        self._columns: dict[str, _Column] = {}
         self._step_width = 0
         self._beside_bar = False
-        self._metadata["progress"]["unit"] = "%"
+        self._units = {"progress": "%"}
+
+    def metadata(
+        self, timestamp: datetime, elapsedtime: float, metric: str, metadata: Mapping[str, Any]
+    ) -> None:
+        self._units[metric] = metadata.get("unit") or ""
 
     def log(self, timestamp: datetime, elapsedtime: float, step: Any, data: Mapping[str, Any]) -> None:
         if type(step) is tuple and len(step) > 1 and (window := self._windows.get(len(step) == 2)):
@@ -125,34 +137,32 @@ class ProgressBackend(StdOutBackend):
             if key not in spare and not (key.endswith(_QUIET_ENDINGS) and _is_ours(key))
         }
 
-    def _aligned_step(self, step: Any) -> str:
-        text = str(step)
-        return text.ljust(self._step_width) if type(step) is tuple and len(step) == 2 else text
-
-    def _aligned_metric(self, metric: str, metadata: Mapping[str, Any], value: Any) -> str:
-        unit = metadata.get("unit", "s" if "step_time_" in metric else "")
-        if type(value) is not float:
-            text = str(value)
-        elif unit.endswith("/s") or 1e4 <= abs(value) < 1e9:
-            text = f"{value:.2f}"
-        else:
-            text = f"{value:.4f}" if not value or 0.01 <= abs(value) < 1e4 else f"{value:.3e}"
-        width = self._widths[metric] = max(
-            self._widths.get(metric, 3), len(text) + (metric not in self._widths)
-        )
-        return f"{metric} : {text:>{width}} {unit}"
-
     def _print(self, timestamp: datetime, step: Any, data: Mapping[str, Any]) -> None:
-        if data:
-            line = self.format(timestamp, step, data)
-            if self._beside_bar:  # Keras leaves the cursor at the end of its bar, and draws it again
-                line = ("\r\x1b[K" if sys.stdout.isatty() else "\n") + line
-            print_line(line)
+        if not data:
+            return
+        words = [f"DLL {timestamp.isoformat(' ', 'microseconds')} -", str(step)]
+        if type(step) is tuple and len(step) == 2:
+            words[1] = words[1].ljust(self._step_width)
+        for metric, value in data.items():
+            column = self._columns.get(metric) or self._new_column(metric)
+            if type(value) is not float:
+                text = str(value)
+            elif column.is_rate or 1e4 <= abs(value) < 1e9:
+                text = f"{value:.2f}"
+            else:
+                text = f"{value:.4f}" if 0.01 <= abs(value) < 1e4 or not value else f"{value:.3e}"
+            if len(text) > column.width:  # with room for one more digit, so that columns seldom shift
+                column.width = max(len(text) + 1, 3)
+            words.append(f"{metric} : {text.rjust(column.width)} {column.unit}")
+        line = " ".join(words)
+        if self._beside_bar:  # Keras leaves the cursor at the end of its bar, and draws it again
+            line = ("\r\x1b[K" if sys.stdout.isatty() else "\n") + line
+        print_line(line)
+
+    def _new_column(self, metric: str) -> _Column:
+        unit = self._units.get(metric, "s" if "step_time_" in metric else "")
+        return self._columns.setdefault(metric, _Column(unit))
 
 
 def _is_ours(key: str) -> bool:
     return key.startswith(("cpu_", "memory_", "gpu")) or "step" in key
-
-
-def _prefix(timestamp: datetime) -> str:
-    return f"DLL {timestamp.isoformat(' ', 'microseconds')} - "

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-_PLAIN = frozenset({float, int, bool, str, type(None)})
+PLAIN_TYPES = frozenset({float, int, bool, str, type(None)})
 _MAX_DEPTH = 64
 
 
@@ -19,7 +19,7 @@ def plain(value: Any, outer: tuple[int, ...] = ()) -> Any:
 
     `outer` identifies the containers around it, so that one that holds itself ends.
     """
-    if type(value) in _PLAIN:
+    if type(value) in PLAIN_TYPES:
         return value
     try:
         if number := _number_type(type(value)):  # type: ignore[arg-type]
@@ -65,7 +65,7 @@ def _convert(value: Any, outer: tuple[int, ...]) -> Any:
 
 
 def _key(key: Any) -> Any:
-    return key if type(key) in _PLAIN else str(plain(key))
+    return key if type(key) in PLAIN_TYPES else str(plain(key))
 
 
 def _text(value: Any) -> str:

@@ -20,7 +20,7 @@ _CALLS = {keys.TRAIN: "fit", keys.EVAL: "evaluate", keys.PREDICT: "predict"}
 
 
 class ProfilerCallback(Recorder):
-    """A callback for Keras 2, tf-keras and Keras 3. It subclasses none of theirs, so that it suits all three."""
+    """A callback for Keras 2, tf-keras and Keras 3. It suits all three by subclassing none of theirs."""
 
     _supports_tf_logs = True  # spares Keras 2 converting the logs
 

@@ -28,7 +28,7 @@ def current_call() -> EstimatorCall | None:
     if session is None or not session.f_globals.get("__name__", "").startswith("tensorflow_estimator"):
         return None
     for frame in callers(*_MODES):
-        estimator = frame.f_locals.get("self")
+        estimator: Any = frame.f_locals.get("self")
         if hasattr(estimator, "_model_fn"):
             mode, known = _MODES[frame.f_code.co_name], session.f_locals
             strategy = {keys.TRAIN: "_train_distribution", keys.EVAL: "_eval_distribution"}.get(mode, "")
@@ -44,5 +44,5 @@ def current_call() -> EstimatorCall | None:
 
 def sibling_hooks() -> list[Any]:
     """All the hooks of the session that is calling `begin`."""
-    sessions = (frame.f_locals.get("self") for frame in callers("__init__"))
+    sessions: Any = (frame.f_locals.get("self") for frame in callers("__init__"))
     return next((list(session._hooks) for session in sessions if hasattr(session, "_hooks")), [])

@@ -15,7 +15,9 @@ _WITH_BODIES = CALLS | _BRANCHES | {"While", "StatelessWhile", "Case", "Stateles
 _ALLREDUCES = frozenset({"HorovodAllreduce", "HorovodGroupedAllreduce"})
 _COPIES = frozenset({"Identity", "Cast"})
 # What may lie between a mean's variable and its division: a sum over workers, or a guard against zero.
-_ON_THE_WAY = frozenset({"CollectiveReduce", "CollectiveReduceV2", "NcclAllReduce", "Reshape", "SplitV", "Maximum"})
+_ON_THE_WAY = frozenset(
+    {"CollectiveReduce", "CollectiveReduceV2", "NcclAllReduce", "Reshape", "SplitV", "Maximum"}
+)
 
 
 class Unmeasurable(Exception):

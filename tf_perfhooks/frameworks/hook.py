@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,9 +18,11 @@ from ..measure.stopwatch import Stopwatch
 from . import estimator, session_graph, stamps
 from .graphs import BATCH_SOURCES, ancestors
 from .session_probe import SessionProbe, Wanted
+from .session_tap import Request, SessionTap
 from .session_tensors import named_tensors
 
-_v1 = tf.compat.v1
+_v1, _Operation = tf.compat.v1, tf.Operation
+_STOP_HOOKS = ("StopAtStepHook", "_StopAfterNEvalsHook")
 
 
 class _Graph:
@@ -37,18 +38,13 @@ class _Graph:
 
 
 class _Session:
-    def __init__(self, graph: _Graph, segment: Segment) -> None:
-        self.graph, self.segment = graph, segment
-        self.stopwatch = Stopwatch()
-        #: For each kind of run, its probe and its arguments, or None if it is no step.
-        self.probes: dict[Any, tuple[SessionProbe | None, Any] | None] = {}
-        self.running: tuple[SessionProbe | None, Any] | None = None
+    def __init__(self, graph: _Graph, segment: Segment, tap: SessionTap) -> None:
+        self.graph, self.segment, self.tap = graph, segment, tap
+        #: For each kind of run, what to fetch, or None if it is no step.
+        self.requests: dict[Any, Request | None] = {}
 
 
-_STOP_HOOKS = ("StopAtStepHook", "_StopAfterNEvalsHook")
-
-
-class ProfilerHook(Recorder, _v1.train.SessionRunHook):  # type: ignore[misc,name-defined]
+class ProfilerHook(Recorder, _v1.train.SessionRunHook):  # type: ignore[misc, name-defined]
     """Measures `Estimator.train`, `evaluate` and `predict`, and monitored sessions.
 
     `metrics` names extra tensors to log. `mode` says that a session of the user's own evaluates or predicts.
@@ -73,8 +69,8 @@ class ProfilerHook(Recorder, _v1.train.SessionRunHook):  # type: ignore[misc,nam
         self._metrics, self._mode = dict(metrics or {}), mode
         self._names_are_checked = False
         self._begun: _Graph | None = None
-        self._sessions: list[_Session] = []
-        self._recovering: list[_Graph] = []
+        self._broken_off: _Graph | None = None
+        self._sessions: dict[Any, _Session] = {}
 
     def begin(self) -> None:
         call = estimator.current_call()
@@ -94,42 +90,45 @@ class ProfilerHook(Recorder, _v1.train.SessionRunHook):  # type: ignore[misc,nam
 
     def after_create_session(self, session: Any, coord: Any) -> None:
         """Also follows a recovery, which has no `begin`."""
-        graph, self._begun = self._begun or self._recovering[-1], None
-        self._recovering.clear()
+        graph, self._begun, self._broken_off = self._begun or self._broken_off, None, None
+        if graph is None:
+            raise RuntimeError("ProfilerHook.begin was not called before after_create_session")
         step = None if graph.global_step is None else int(session.run(graph.global_step))
         plan = graph.plan._replace(global_step=step, total_steps=_steps_to_run(graph.stop_hooks, step))
-        state = _Session(graph, self.open_segment(plan, restarted=graph.is_new and not step))
+        segment = self.open_segment(plan, restarted=graph.is_new and not step)
+        stopwatch = Stopwatch(is_distributed=graph.wanted.is_distributed)
+        tap = SessionTap(session, stopwatch, lambda: self._break_off(session), timed=self.settings.breakdown)
         graph.is_new = False
-        graph.wanted = graph.wanted._replace(has_one_thread=_inter_op_threads(session) <= 1)
-        self._sessions.append(state)
-        self._watch(session, state)
+        graph.wanted = graph.wanted._replace(has_one_thread=tap.has_one_thread())
+        self._sessions[session] = _Session(graph, segment, tap)
 
     def before_run(self, run_context: Any) -> Any:
-        state = self._sessions[-1]
+        state = self._sessions[run_context.session]
         arguments = run_context.original_args
         kind = state.graph.call is not None or _kind_of_run(arguments)
         try:
-            running = state.probes[kind]
+            request = state.requests[kind]
         except KeyError:
-            running = state.probes[kind] = self._probe(state, arguments)
-        state.running = running
-        if running is None:
+            request = state.requests[kind] = self._request(state, arguments)
+        state.tap.request = request
+        if request is None:
             return None
-        state.segment.start()
-        return running[1]
+        if not state.segment.is_ticking:
+            state.segment = self.start_steps(state.segment)
+        return request.arguments
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
-        state = self._sessions[-1]
-        segment = state.segment
-        if state.running is None or not segment.is_open:
+        state = self._sessions[run_context.session]
+        segment, tap = state.segment, state.tap
+        if tap.request is None or not segment.is_open:
             return
         seconds = segment.lap()
         values: dict[str, Any] = {}
         count, parts = None, NO_PARTS
         try:
-            if probe := state.running[0]:
-                feeds = run_context.original_args.feed_dict
-                values, count, parts = probe.read(run_values.results, feeds, state.stopwatch)
+            if probe := tap.request.probe:
+                results = tap.fetched if run_values.results is None else run_values.results
+                values, count, parts = probe.read(results, run_context, tap.stopwatch)
         except Exception as error:
             self.warn_once("read", f"reading a step failed with {error!r}. Training goes on.")
         segment.record(values, self.sample_check.samples(count), seconds, parts)
@@ -137,33 +136,14 @@ class ProfilerHook(Recorder, _v1.train.SessionRunHook):  # type: ignore[misc,nam
             self.log_histograms(segment, 1, lambda: _weights(run_context.session))
 
     def end(self, session: Any) -> None:
-        self.close_segment(self._sessions.pop().segment, clean=True)
+        if state := self._sessions.pop(session, None):
+            self.close_segment(state.segment, clean=True)
 
-    def _watch(self, session: Any, state: _Session) -> None:
-        """Hooks hear neither when the graph really runs, among the other hooks, nor of an exception."""
-        execute, close, timed = (
-            getattr(session, "_call_tf_sessionrun", None),
-            session.close,
-            state.stopwatch.call,
-        )
-
-        def timed_execute(options: Any, feeds: Any, fetches: Any, targets: Any, metadata: Any) -> Any:
-            if metadata is None:  # another hook's own run
-                return execute(options, feeds, fetches, targets, metadata)  # type: ignore[misc]
-            return timed(execute, options, feeds, fetches, targets, metadata)  # type: ignore[arg-type]
-
-        def noticed_close() -> None:
-            vars(session).pop("_call_tf_sessionrun", None)
-            vars(session).pop("close", None)
-            if state in self._sessions:
-                self._sessions.remove(state)
-                self._recovering.append(state.graph)
-                self.close_segment(state.segment, clean=_was_abandoned())
-            close()
-
-        if execute and self.settings.breakdown:
-            session._call_tf_sessionrun = timed_execute
-        session.close = noticed_close
+    def _break_off(self, session: Any) -> None:
+        """The session is closing without `end`: for an exception, a recovery, or an abandoned `predict`."""
+        if state := self._sessions.pop(session, None):
+            self._broken_off = state.graph
+            self.close_segment(state.segment, clean=sys.exc_info()[0] is GeneratorExit)
 
     def _leave_out_evaluations(self, listener: Any) -> None:
         evaluate = listener._evaluate
@@ -174,7 +154,7 @@ class ProfilerHook(Recorder, _v1.train.SessionRunHook):  # type: ignore[misc,nam
 
         listener._evaluate = evaluate_off_the_clock
 
-    def _probe(self, state: _Session, arguments: Any) -> tuple[SessionProbe | None, Any] | None:
+    def _request(self, state: _Session, arguments: Any) -> Request | None:
         graph = state.graph
         try:
             fetched = [graph.graph.as_graph_element(x) for x in _flat(arguments.fetches)]
@@ -194,8 +174,8 @@ class ProfilerHook(Recorder, _v1.train.SessionRunHook):  # type: ignore[misc,nam
             self.warn_once(
                 "probe", f"only step times are logged, since reading the graph failed with {error!r}."
             )
-            return None, None
-        return probe, _v1.train.SessionRunArgs(probe.fetches)
+            return Request(None, fetched)
+        return Request(probe, fetched)
 
 
 @contextmanager
@@ -233,7 +213,9 @@ def _components(x: Any) -> list[Any]:
 
 def _kind_of_run(arguments: Any) -> Any:
     fetches, feeds = arguments.fetches, arguments.feed_dict
-    flat = [fetches] if type(fetches) is tf.Operation else tf.nest.flatten(fetches)
+    if type(fetches) is _Operation and not feeds:
+        return fetches
+    flat = tf.nest.flatten(fetches)
     if feeds:
         flat += [None, *feeds]
     return tuple([x if type(x) is str else id(x) for x in flat])
@@ -246,18 +228,6 @@ def _steps_to_run(stop_hooks: list[Any], step: int | None) -> int | None:
         if getattr(hook, "_last_step", None) and step is not None:
             return max(int(hook._last_step) - step, 0)
     return None
-
-
-def _inter_op_threads(session: Any) -> int:
-    configured = getattr(getattr(session, "_config", None), "inter_op_parallelism_threads", 0)
-    variable = os.environ.get("TF_NUM_INTEROP_THREADS", "")
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return configured or (int(variable) if variable.isdecimal() else 0) or usable
-
-
-def _was_abandoned() -> bool:
-    """Whether the session is closing because the user has stopped reading `predict`'s generator."""
-    return sys.exc_info()[0] is GeneratorExit
 
 
 def _weights(session: Any) -> Any:

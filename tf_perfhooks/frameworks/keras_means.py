@@ -36,7 +36,7 @@ class KerasMeans:
         self._last = {}
 
     def own_values(self, logs: Mapping[str, Any]) -> tuple[dict[str, Any], float | None]:
-        """The scalars of `logs` with each mean's share since the last call, and the weight that the loss had."""
+        """The scalars of `logs`, with each mean's share since the last call, and the loss's weight."""
         values: dict[str, Any] = {}
         weight = None
         for name, value in logs.items():
@@ -80,4 +80,4 @@ class KerasMeans:
         # Reading a distributed variable as a whole is a collective, and so is asking it for any attribute.
         inner = vars(variable).get("_value", variable)
         parts = inner.values if hasattr(type(inner), "distribute_strategy") else [inner]
-        return sum(plain(part) for part in parts)  # type: ignore[no-any-return]
+        return sum(plain(part) for part in parts)

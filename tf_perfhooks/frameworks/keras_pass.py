@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..core import keys
-from ..core.values import plain
-from ..measure.samples import leading_dimension
+from ..measure.samples import as_count, leading_dimension
 from ..measure.segment import NO_PARTS, Parts, Segment
-from ..measure.stopwatch import Stopwatch, stamped_parts
+from ..measure.stopwatch import Stopwatch
 from .keras_means import KerasMeans, all_metrics, is_mean
+from .keras_timing import TimedFunction
 
 if TYPE_CHECKING:
     from .keras_probe import KerasProbe, Step
 
+_NO_STAMPS = (math.nan,) * 4
 _UNSTAMPED = (
     "The step has no stamps: it is compiled by XLA, runs eagerly, on another backend than TensorFlow's or "
     "with steps_per_execution, or was traced before the callback was attached."
@@ -33,7 +33,7 @@ class KerasPass:
         self._recorder = segment.recorder
         self._steps_per_epoch, self._is_distributed = steps_per_epoch, is_distributed
         self._probe: KerasProbe | None = None
-        self._timer: _TimedFunction | None = None
+        self._timer: TimedFunction | None = None
         self._full_batch = 0.0
         self._is_first = True
         method = {keys.TRAIN: "train_step", keys.EVAL: "test_step"}.get(segment.plan.mode, "predict_step")
@@ -52,7 +52,8 @@ class KerasPass:
             self._probe = KerasProbe(model, mode, settings.samples, self._probe_failed)
             self._probe.attach(with_stamps=settings.breakdown)
         if settings.breakdown and mode == keys.TRAIN:
-            self._timer = vars(model)["train_function"] = _TimedFunction(model.train_function)
+            stopwatch = Stopwatch(is_distributed=self._is_distributed)
+            self._timer = vars(model)["train_function"] = TimedFunction(model.train_function, stopwatch)
 
     def detach(self) -> None:
         if self._probe:
@@ -69,13 +70,12 @@ class KerasPass:
             segment.mark_cumulative([m.name for m in all_metrics(self.model) if not is_mean(m)])
         if len(steps) == 1 and (layout := steps[0].layout) and not layout.is_partial:
             parts = self._parts(steps[0])
-            segment.record(steps[0].values, samples(steps[0].count), segment.lap(), parts)
+            segment.record(steps[0].values, samples(steps[0].samples), segment.lap(), parts)
             return 1
         values, counts = self._from_logs(steps, last_batch, logs)
         parts = self._parts(steps[0] if steps else None) if len(counts) == 1 else NO_PARTS
         if len(counts) > 1:
-            for key in keys.PART_KEYS:
-                segment.explain(key, _UNSTAMPED)
+            self._explain(NO_PARTS)
         seconds = segment.lap() / len(counts)
         for own, count in zip(values, counts):
             segment.record(own, samples(count), seconds, parts)
@@ -84,14 +84,16 @@ class KerasPass:
     def _from_logs(
         self, steps: list[Step], last_batch: int, logs: Mapping[str, Any]
     ) -> tuple[list[dict[str, Any]], list[Any]]:
-        """What the probe lacks comes from Keras's logs, which cover a whole execution: its last step gets it."""
+        """What the probe lacks comes from the logs, which cover an execution: its last step gets that."""
         known = steps[-1].values if steps else {}
+        shared: dict[str, Any]
+        weight: float | None
         if self.segment.plan.mode == keys.PREDICT:
             shared, weight = {}, None if steps else leading_dimension(logs.get("outputs"))
         else:
             shared, weight = self.means.own_values({k: v for k, v in logs.items() if k not in known})
         if steps:
-            values, counts = [step.values for step in steps], [step.count for step in steps]
+            values, counts = [step.values for step in steps], [step.samples for step in steps]
         else:
             settings = self._recorder.settings
             is_count = not settings.samples and (self._weighs_by_samples or settings.batch_size)
@@ -111,82 +113,28 @@ class KerasPass:
             return [None] * steps
         batch = min(max(self._full_batch, math.ceil(samples / steps)), samples)
         self._full_batch = max(self._full_batch, batch)
-        counts = [max(min(batch, samples - batch * index), 0) for index in range(steps)]
-        return [int(count) if count % 1 == 0 else count for count in counts]
+        return [as_count(max(min(batch, samples - batch * index), 0)) for index in range(steps)]
 
     def _parts(self, step: Step | None) -> Parts:
-        timer, segment = self._timer, self.segment
-        busy = timer.stopwatch.take() if timer else None
-        if timer is None or busy is None:
-            for key in keys.PART_KEYS:
-                segment.explain(key, _UNSTAMPED)
-            return NO_PARTS
-        waited, exchanged = timer.take_wait(), None
-        if step and step.stamps:
-            watch, (started, arrived, ready, reduced) = timer.stopwatch, step.stamps
-            if (
-                started == started
-                and (dispatch := watch.between(watch.wall_start, started, busy)) is not None
-            ):
-                waited = watch.between(started, arrived, busy)
-                exchanged = watch.between(ready, reduced, busy)
-                busy -= dispatch  # Python on its way into the graph is host time
-            else:
-                waited = watch.between(watch.wall_start, arrived, busy) if waited is None else waited
-                exchanged = watch.between(ready, reduced, busy)
-        hides_more = waited is None or (exchanged is None and self._is_distributed)
-        if waited is None:
-            segment.explain("input_time", _UNSTAMPED)
-        if exchanged is None:
-            reason = step.layout.no_communication if step and step.layout else None
-            segment.explain("communication_time", reason or _UNSTAMPED)
-        if hides_more:
-            segment.explain("compute_time", "It can't be told from input or communication.")
-        return stamped_parts(busy, waited, exchanged, hides_more=hides_more)
+        parts = NO_PARTS
+        if timer := self._timer:
+            parts = timer.stopwatch.parts(
+                step.stamps if step and step.stamps else _NO_STAMPS, timer.take_wait()
+            )
+        if not self.segment.steps:
+            self._explain(parts, step.layout.no_communication if step and step.layout else None)
+        return parts
+
+    def _explain(self, parts: Parts, no_communication: str | None = None) -> None:
+        is_mixed = parts[0] is not None
+        reasons = [_UNSTAMPED, "It can't be told from communication." if is_mixed else _UNSTAMPED]
+        for key, seconds, reason in zip(
+            keys.PART_KEYS, parts, [*reasons, no_communication or _UNSTAMPED, _UNSTAMPED]
+        ):
+            if seconds is None:
+                self.segment.explain(key, reason)
 
     def _probe_failed(self, error: Exception) -> None:
         if self._recorder.settings.samples and not self.segment.run.totals and not self.segment.steps:
             raise ValueError(f"samples= failed on the first batch: {error!r}") from error
         self._recorder.warn_once("probe", f"probing the Keras step failed with {error!r}. Training goes on.")
-
-
-class _TimedFunction:
-    """Stands in for `model.train_function`, to tell its time from that of the other callbacks."""
-
-    def __init__(self, function: Any) -> None:
-        self.function = function.function if isinstance(function, _TimedFunction) else function
-        self.stopwatch = Stopwatch()
-        self._wait: float | None = None
-        # Keras 3 reads the batch in Python, where the wait can be timed even if XLA compiles the step.
-        self._reads_in_python = not hasattr(self.function, "get_concrete_function")
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("function"), name)
-
-    def __call__(self, iterator: Any) -> Any:
-        return self.stopwatch.call(self._run, iterator)
-
-    def take_wait(self) -> float | None:
-        wait, self._wait = self._wait, None
-        return wait
-
-    def _run(self, iterator: Any) -> Any:
-        if self._reads_in_python and (read := getattr(iterator, "get_next_as_optional", None)):
-
-            def timed_read() -> Any:
-                start = time.perf_counter()
-                batch = read()
-                self._wait = time.perf_counter() - start
-                return batch
-
-            vars(iterator)["get_next_as_optional"] = timed_read
-            try:
-                results = self.function(iterator)
-            finally:
-                del vars(iterator)["get_next_as_optional"]
-        else:
-            results = self.function(iterator)
-        if type(results) is dict and (first := next(iter(results.values()), None)) is not None:
-            if "GPU" in getattr(first, "device", ""):  # the call returns at the last kernel's launch
-                plain(first)
-        return results

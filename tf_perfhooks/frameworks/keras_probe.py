@@ -14,9 +14,10 @@ import tensorflow as tf
 
 from ..core import keys
 from ..core.values import plain
-from ..measure.samples import leading_dimension
+from ..measure.samples import as_count, leading_dimension
 from . import stamps
 from .graphs import BATCH_SOURCES, CALLS, Unmeasurable, first_batched, mean_increments, producer
+from .vectors import DeviceVector, HostVector
 
 _METHODS = {keys.TRAIN: "train", keys.EVAL: "test", keys.PREDICT: "predict"}
 STAMPS = 4  # before the batch is read, after it, after the last local gradient, after the allreduce
@@ -36,7 +37,7 @@ class Layout(NamedTuple):
 
 class Step(NamedTuple):
     values: dict[str, Any]
-    count: float | None
+    samples: float | None
     stamps: list[float]
     layout: Layout | None
 
@@ -44,20 +45,20 @@ class Step(NamedTuple):
 class _Table:
     """A count of steps and the rows of the last few, in one vector, for one replica."""
 
-    def __init__(self, layout: Layout, width: int, depth: int) -> None:
+    def __init__(self, layout: Layout, width: int, depth: int, on_host: bool) -> None:
         self.layout, self.width, self.depth = layout, width, depth
-        self.variable = stamps.private_vector(1 + width * depth)
+        self.vector = (HostVector if on_host else DeviceVector)(1 + width * depth)
         self.seen = 0.0
 
     def append(self, row: list[Any]) -> None:
-        old = self.variable.read_value()
+        old = self.vector.traced()
         if self.depth == 1:
-            self.variable.assign(stamps.packed([old[0] + 1, *row]), read_value=False)
+            self.vector.write(stamps.packed([old[0] + 1, *row]))
         else:
-            self.variable.assign(tf.concat([old[:1] + 1, old[1 + self.width :], stamps.packed(row)], 0))
+            self.vector.write(tf.concat([old[:1] + 1, old[1 + self.width :], stamps.packed(row)], 0))
 
     def new_rows(self) -> list[list[float]]:
-        vector = stamps.read_vector(self.variable)
+        vector = self.vector.read()
         new, self.seen = int(vector[0] - self.seen), vector[0]
         if new == 1:
             return [vector[-self.width :]]
@@ -131,8 +132,7 @@ class KerasProbe:
             at += 2
         if layout.others:  # Keras reports the first replica's
             values.update(zip(layout.others, rows[0][at:]))
-        is_counted = row[0] >= 0 and layout.counter == self._counter_id
-        count = None if not is_counted else int(row[0]) if row[0] % 1 == 0 else row[0]
+        count = as_count(row[0]) if layout.counter == self._counter_id else None
         return Step(values, count, rows[0][1 : 1 + STAMPS], layout)
 
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
@@ -185,9 +185,10 @@ class KerasProbe:
             *others.values(),
         ]
         replica = getattr(tf.distribute.get_replica_context(), "_replica_id", 0)
-        key = (layout, self._depth, replica if isinstance(replica, int) else 0)
+        on_host = self._depth == 1 and not stamps.in_xla()
+        key = (layout, self._depth, on_host, replica if isinstance(replica, int) else 0)
         if key not in self._tables:
-            self._tables[key] = _Table(layout, len(row), self._depth)
+            self._tables[key] = _Table(layout, len(row), self._depth, on_host)
         self._tables[key].append(row)
 
     def _count(self, data: Any) -> Any:

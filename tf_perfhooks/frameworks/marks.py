@@ -10,9 +10,10 @@ import tensorflow as tf
 from ..measure import loop_step
 from ..measure.sync import sync_devices
 from . import stamps
+from .vectors import HostVector
 
 _PARTS = ("input", "compute", "communication")
-_variables: dict[str, Any] = {}
+_vectors: dict[str, HostVector] = {}
 
 
 @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
@@ -30,9 +31,8 @@ def mark(part: str, tensors: Any) -> None:
         ready = [x for x in tf.nest.flatten(tensors, expand_composites=True) if tf.is_tensor(x)]
         if not ready:
             raise ValueError(f"mark({part!r}, ...) needs the tensors that end the part")
-        if part not in _variables:
-            with tf.device("/device:CPU:0"):
-                variable = _variables[part] = stamps.private_vector(1)
-            loop_step.graph_marks[part] = lambda: stamps.read_vector(variable)[0]
+        if part not in _vectors:
+            vector = _vectors[part] = HostVector(1)
+            loop_step.graph_marks[part] = lambda: vector.read()[0]
         with tf.name_scope(stamps.SCOPE):
-            _variables[part].assign(stamps.stamp_when_ready(ready)[None], read_value=False)
+            _vectors[part].write(stamps.stamp_when_ready(ready)[None])

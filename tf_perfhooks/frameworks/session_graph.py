@@ -13,6 +13,7 @@ from .graphs import op_types, producer
 _KEYS = tf.compat.v1.GraphKeys
 _GRADIENT = re.compile(r"(?:^|/)(?:gradients(?:_\d+)?|gradient_tape)/")
 _GRADIENT_OF = re.compile(r"(?:^|/)gradients(?:_\d+)?/(.+?)_grad(?:_\d+)?/")
+_SETTERS = ("Assign", "AssignVariableOp")
 _SUMS = ("Add", "AddV2", "AddN")
 
 
@@ -31,14 +32,8 @@ def updates_model(graph: Any, ops: set[Any]) -> bool:
         return True
     variables = graph.get_collection(_KEYS.GLOBAL_STEP) + graph.get_collection(_KEYS.TRAINABLE_VARIABLES)
     homes = {variable.name for variable in variables}
-    for op in ops:
-        if "Assign" in op.type and op.inputs[0].name in homes:
-            if op.type not in ("Assign", "AssignVariableOp") or producer(op.inputs[1]).type in (
-                *_SUMS,
-                "Sub",
-            ):
-                return True
-    return False
+    writes = [op for op in ops if "Assign" in op.type and op.inputs[0].name in homes]
+    return any(op.type not in _SETTERS or producer(op.inputs[1]).type in (*_SUMS, "Sub") for op in writes)
 
 
 def find_loss(graph: Any, ops: set[Any], fetched: list[Any]) -> Any:

@@ -4,18 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from ..core import keys
-from ..measure.samples import leading_dimension
+from ..measure.samples import as_count, leading_dimension
 from ..measure.segment import NO_PARTS, Parts, Segment
 from ..measure.settings import Settings
-from ..measure.stopwatch import Stopwatch, stamped_parts
+from ..measure.stopwatch import Stopwatch
 from . import stamps
-from .graphs import BATCH_SOURCES, ITERATOR_READS, Unmeasurable, ancestors, first_batched, mean_increments
+from .graphs import (
+    BATCH_SOURCES,
+    ITERATOR_READS,
+    Unmeasurable,
+    ancestors,
+    first_batched,
+    mean_increments,
+    op_types,
+)
 from .session_tensors import NOT_IN_GRAPH
 
 
@@ -42,22 +51,21 @@ class SessionProbe:
     ) -> None:
         self._ops, self._fed, self._segment = ops, fed, segment
         self._is_packed = settings.breakdown
-        self._is_distributed = wanted.is_distributed
         self._columns: list[Any] = []
         self._sources = sorted((op for op in ops if op.type in BATCH_SOURCES), key=lambda op: op._id)
         self._feed_counter: Any = None
         self._count_column: int | None = None
-        self._input_column: int | None = None
-        self._communication_column: int | None = None
         self._loss_divisor: int | None = None
         self._names = self._add_metrics(loss, wanted.metrics)
         self._add_count(wanted, settings)
         self._has_parts = settings.breakdown and segment.plan.mode == keys.TRAIN
         if self._has_parts:
             self._add_stamps(wanted)
-        self.fetches = stamps.packed(self._columns) if self._is_packed and self._columns else self._columns
+        self.fetches: Any = (
+            stamps.packed(self._columns) if self._is_packed and self._columns else self._columns
+        )
 
-    def read(self, results: Any, feeds: Any, stopwatch: Stopwatch) -> tuple[dict[str, Any], Any, Parts]:
+    def read(self, results: Any, run_context: Any, stopwatch: Stopwatch) -> tuple[dict[str, Any], Any, Parts]:
         """The step's metrics, its count of samples, and its parts."""
         row = results.tolist() if type(results) is np.ndarray else self._unpacked(results)
         values = dict(zip(self._names, row))
@@ -66,20 +74,13 @@ class SessionProbe:
             values["loss"] = values["loss"] / weight if weight else None
         count = None
         if self._count_column is not None:
-            count = row[self._count_column]
-            count = None if not count >= 0 else int(count) if count % 1 == 0 else count
-        elif self._feed_counter and feeds:
+            count = as_count(row[self._count_column])
+        elif self._feed_counter and (feeds := run_context.original_args.feed_dict):
             count = self._feed_counter(feeds)
-        busy = stopwatch.take()
-        if not self._has_parts or busy is None:
+        if not self._has_parts:
             return values, count, NO_PARTS
-        waited = exchanged = None
-        if (column := self._input_column) is not None:
-            waited = stopwatch.between(stopwatch.wall_start, row[column], busy)
-        if (column := self._communication_column) is not None:
-            exchanged = stopwatch.between(row[column], row[column + 1], busy)
-        hides_more = (waited is None and self._reads_input) or (exchanged is None and self._is_distributed)
-        return values, count, stamped_parts(busy, waited, exchanged, hides_more=hides_more)
+        row.append(math.nan)
+        return values, count, stopwatch.parts(self._pick_stamps(row), None, self._reads_input)
 
     def _unpacked(self, results: list[Any]) -> list[Any]:
         row = [
@@ -102,9 +103,15 @@ class SessionProbe:
             return False
         return True
 
+    def _starts_a_collective(self, tensor: Any) -> bool:
+        extra = ancestors([tensor], self._fed) - self._ops
+        return any(kind.startswith(("Horovod", "Collective")) for op in extra for kind in op_types(op))
+
     def _add_metrics(self, loss: Any, metrics: Mapping[str, Any]) -> list[str]:
         weight = None
         if "loss" not in metrics:
+            if loss is not None and self._starts_a_collective(loss):
+                loss = None
             if loss is not None and self._segment.plan.mode == keys.EVAL and (mean := mean_increments(loss)):
                 loss, weight = (tf.add_n(side) if len(side) > 1 else side[0] for side in mean)
             if loss is not None:
@@ -149,23 +156,25 @@ class SessionProbe:
 
     def _add_stamps(self, wanted: Wanted) -> None:
         segment = self._segment
+        arrived = ready = reduced = -1  # the NaN that `read` appends
         queues = [op for op in self._ops if "Dequeue" in op.type or op.type in ("Unstage", "Dali")]
         self._reads_input = bool(self._sources or queues)
         if not self._reads_input:
             segment.explain("input_time", "The step reads no iterator. Time spent making feeds is host time.")
         elif wanted.has_one_thread:
             for key in ("input_time", "compute_time"):
-                segment.explain(key, "With one inter-op thread, the batch's stamp waits behind the model's ops.")
+                segment.explain(
+                    key, "With one inter-op thread, the batch's stamp waits behind the model's ops."
+                )
         else:
-            self._input_column = self._add(stamps.stamp([*self._sources, *queues]))
+            arrived = self._add(stamps.stamp([*self._sources, *queues]))
         try:
-            ready, reduced = stamps.communication_stamps(self._ops)
-            self._communication_column = self._add(ready)
-            self._add(reduced)
+            ready, reduced = map(self._add, stamps.communication_stamps(self._ops))
         except Unmeasurable as reason:
             segment.explain("communication_time", str(reason))
-            if self._is_distributed:
+            if wanted.is_distributed:
                 segment.explain("compute_time", "It can't be told from communication.")
+        self._pick_stamps = itemgetter(-1, arrived, ready, reduced)
 
 
 def _structured(read: Any, spec: Any) -> Any:

@@ -22,7 +22,7 @@ def stamp(after_ops: Iterable[Any] = ()) -> Any:
     with tf.device("/device:CPU:0"):
         now = tf.timestamp()
     now.op._add_control_inputs(list(after_ops))  # `tf.control_dependencies` would set an attribute on them
-    _free_of_program_order(now.op)
+    run_out_of_order(now.op)
     return now
 
 
@@ -36,7 +36,7 @@ def stamp_when_ready(tensors: Sequence[Any], after_ops: Iterable[Any] = ()) -> A
         tensors = [tf.concat([tf.cast(tf.reshape(x, [-1])[:1], tf.float32) for x in tensors], 0)]
     with tf.device("/device:CPU:0"):
         arrived = tf.raw_ops.Assert(condition=True, data=list(tensors))
-    _free_of_program_order(arrived)
+    run_out_of_order(arrived)
     return stamp([arrived, *after_ops])
 
 
@@ -65,23 +65,7 @@ def packed(numbers: Iterable[Any]) -> Any:
     return tf.stack([x if x.shape.rank == 0 else tf.reduce_mean(x) for x in scalars])
 
 
-def private_vector(size: int) -> Any:
-    """A variable that no model, checkpoint or distribution strategy knows of."""
-    from tensorflow.python.ops.resource_variable_ops import ResourceVariable
-
-    with tf.init_scope():
-        return ResourceVariable(tf.zeros([size], tf.float64), trainable=False, name=SCOPE)
-
-
-def read_vector(variable: Any) -> list[float]:
-    """Takes a third of the time of `variable.numpy()`."""
-    values: list[float] = (
-        tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=tf.float64)._numpy().tolist()
-    )
-    return values
-
-
-def _free_of_program_order(op: Any) -> None:
-    """A `tf.function` runs stateful ops in the order written, which would delay the stamp or the user's ops."""
+def run_out_of_order(op: Any) -> None:
+    """Has a `tf.function` run `op`, but not in the order written, which would delay it or the user's ops."""
     if manager := getattr(op.graph, "experimental_acd_manager", None):
         manager.run_independently(op)

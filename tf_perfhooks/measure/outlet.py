@@ -31,7 +31,7 @@ class Outlet:
         self._logger: Logger | None = None
 
     def connect(self, place: Place) -> Logger:
-        """The logger of a process at `place`, which an elastic resize may have changed since the last call."""
+        """The logger of a process at `place`, which an elastic resize may change."""
         if self.folder is not None:
             path = os.path.join(self.folder, keys.log_file_name(place.role or place.rank, self._stem))
             if os.path.exists(path) and (os.path.isdir(path) or not os.access(path, os.W_OK)):
@@ -73,8 +73,8 @@ class Outlet:
 def _writable_folder(out_dir: str) -> str:
     if "://" in out_dir:
         raise ValueError(
-            f"out_dir must be a local folder, not a {out_dir.partition('://')[0]}:// URL: each step is appended "
-            "to the log at once, which an object store can't do. Copy the folder there afterwards."
+            f"out_dir must be a local folder, not a {out_dir.partition('://')[0]}:// URL: each step is "
+            "appended to the log at once, which an object store can't do. Copy the folder there afterwards."
         )
     folder = os.path.realpath(os.path.expanduser(out_dir))
     try:

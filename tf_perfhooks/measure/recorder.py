@@ -28,7 +28,7 @@ from .timers import NamedTimer
 
 
 class Recorder:
-    """The base of `Profiler`, `ProfilerHook` and `ProfilerCallback`. docs/attaching.md explains the options."""
+    """The base of `Profiler`, `ProfilerHook` and `ProfilerCallback`. The options are in docs/attaching.md."""
 
     clock: Callable[[], float] = staticmethod(time.perf_counter)
 
@@ -74,7 +74,7 @@ class Recorder:
         self._idle_since: float | None = self.clock()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Recorder:
-        """Multi-worker Estimator copies its arguments, and the user must keep hold of the one that measures."""
+        """Multi-worker Estimator copies its arguments, but the user's must be the one that measures."""
         return self
 
     def summary(self) -> dict[str, Any]:
@@ -150,6 +150,7 @@ class Recorder:
         run.step = run.step or plan.first_step
         for outer in run.segments[-1:]:
             outer.suspend()
+            outer.is_ticking = False
         segment = Segment(self, run, logger, plan, world_size if plan.mode == keys.TRAIN else 1)
         if not run.segments and self.settings.system_interval:
             self._sampler = self._sampler or SystemSampler(self.settings.system_interval)
@@ -160,6 +161,15 @@ class Recorder:
         if self._introduced != (run.id, place):
             self._introduced, self._described = (run.id, place), set()
             self._introduce(segment, place)
+        return segment
+
+    def start_steps(self, segment: Segment) -> Segment:
+        """Call before a step of a segment that is not ticking. Sessions that are open together take turns."""
+        if not segment.is_open:
+            segment = self.open_segment(segment.plan._replace(global_step=None, total_steps=None))
+        while (inner := segment.run.segments[-1]) is not segment:
+            inner.recorder.close_segment(inner, clean=True, at=inner.last_end)
+        segment.start()
         return segment
 
     def announce(self, segment: Segment) -> None:
@@ -197,7 +207,7 @@ class Recorder:
         while (inner := run.segments[-1]) is not segment:
             inner.recorder.close_segment(inner, clean=False)
         segment.fold()
-        segment.is_open = False
+        segment.is_open = segment.is_ticking = False
         run.segments.pop()
         if run.segments:
             run.segments[-1].resume(segment.plan.mode, at)
@@ -252,7 +262,7 @@ class Recorder:
             warn(message)
 
     def _introduce(self, segment: Segment, place: Place) -> None:
-        """Gives the run's first record to whoever lacks it: new backends, and a file that is new to the run."""
+        """Gives the run's first record to new backends, and to a file that is new to the run."""
         run, path = segment.run, self._outlet.path
         header = {
             keys.RUN_INIT: True,
@@ -280,7 +290,7 @@ class Recorder:
         prefix = keys.PREFIXES[mode]
         if not summary[f"{prefix}measured_steps"]:
             reason = (
-                f"warmup_steps is {self.settings.warmup_steps} and there were only {segment.steps} {mode} steps, "
+                f"warmup_steps is {self.settings.warmup_steps} but only {segment.steps} {mode} steps ran, "
                 "so none was measured. Lower warmup_steps or run longer."
                 if segment.steps
                 else f"no {mode} step was seen, so none was measured."

@@ -26,6 +26,11 @@ def _lengths(batch: Any) -> Iterator[int]:
         yield int(shape[0])
 
 
+def as_count(number: float) -> float | None:
+    """A count that has travelled as a float, in which a negative number stands for unknown."""
+    return (int(number) if number % 1 == 0 else number) if number >= 0 else None
+
+
 class SampleCheck:
     """A count is trusted once it has equalled `batch_size`. Until then `batch_size` is used."""
 
@@ -38,7 +43,7 @@ class SampleCheck:
         self._warned = False
 
     def expect(self, shares: tuple[float, ...]) -> None:
-        """`shares` are the multiples of `batch_size` that a step may give this process, the likeliest first."""
+        """`shares` are the multiples of `batch_size` that a step may give this process, likeliest first."""
         if self._batch_size and self._counts_rows:
             sizes = (self._batch_size * share for share in shares)
             self._expected = [int(size) if size == int(size) else size for size in sizes]

@@ -45,6 +45,8 @@ class Segment:
         self.recorder, self.run, self.logger, self.plan, self.scale = recorder, run, logger, plan, scale
         self.steps = 0
         self.is_open = True
+        #: Whether its first step has started and no segment has since been opened inside it.
+        self.is_ticking = False
         self.opened = recorder.clock()
         self._clock = recorder.clock
         self._prefix = keys.PREFIXES[plan.mode]
@@ -96,16 +98,17 @@ class Segment:
         return self.opened if self._last_end is None else self._last_end + self._left_out
 
     def start(self) -> None:
-        """Call before each step. The first counts from here, and the others from the end of the one before."""
+        """Call before each step. The first counts from here, and the others from the last one's end."""
         if self._last_end is None:
             self.recorder.announce(self)
             self._last_end = self.now()
+        self.is_ticking = True
 
     def lap(self, end: float | None = None) -> float:
         """The seconds since the last lap."""
         if end is None:
             end = self.now()
-        seconds, self._last_end = end - self.lap_start, end
+        seconds, self._last_end = end - (self._last_end or 0.0), end
         return seconds
 
     def record(self, values: dict[str, Any], samples: float | None, seconds: float, parts: Parts) -> None:

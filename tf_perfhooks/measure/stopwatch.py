@@ -2,50 +2,47 @@
 
 from __future__ import annotations
 
-import time
+from collections.abc import Sequence
+from time import perf_counter, time
 from typing import Any, Callable
 
-from .segment import Parts
+from .segment import NO_PARTS, Parts
 
-
-def stamped_parts(
-    busy: float, input_time: float | None, communication: float | None, *, hides_more: bool
-) -> Parts:
-    """Splits the seconds that a framework's call took, given what stamps inside it have measured.
-
-    `hides_more` says that the rest is not compute alone, but has unmeasured input or communication in it.
-    """
-    compute = None if hides_more else max(busy - (input_time or 0.0) - (communication or 0.0), 0.0)
-    return input_time, compute, communication, busy
+_SLACK = 1e-3  # neighbouring stamps may swap by some microseconds
 
 
 class Stopwatch:
     """Times one call into a framework. Stamps in a graph are wall-clock times, so it notes that clock too."""
 
-    _SLACK = 1e-3
-
-    def __init__(self) -> None:
-        self.wall_start = 0.0
+    def __init__(self, *, is_distributed: bool) -> None:
+        self._is_distributed = is_distributed
+        self._started = 0.0
         self._busy: float | None = None
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        self.wall_start, start = time.time(), time.perf_counter()
+        self._started, start = time(), perf_counter()
         result = function(*arguments)
-        self._busy = time.perf_counter() - start
+        self._busy = perf_counter() - start
         return result
 
-    def take(self) -> float | None:
-        """The seconds that the last call took, once."""
-        busy, self._busy = self._busy, None
-        return busy
+    def parts(self, stamps: Sequence[float], waited: float | None = None, reads_input: bool = True) -> Parts:
+        """The parts of the last call, once. `waited` is the input time, where Python could time it.
 
-    def between(self, earlier: float, later: float, busy: float) -> float | None:
-        """Seconds between two stamps. None if one is NaN or outside the call, as after a clock's jump."""
-        if (
-            self.wall_start - self._SLACK
-            <= earlier
-            <= later + self._SLACK
-            <= self.wall_start + busy + 2 * self._SLACK
-        ):
-            return min(max(later - earlier, 0.0), busy)
-        return None
+        The stamps are from before the batch was read, after it, after the last local gradient, and after the
+        allreduce. One that is NaN, or outside the call as after a jump of the clock, leaves its part unknown.
+        """
+        busy, self._busy = self._busy, None
+        if busy is None:
+            return NO_PARTS
+        asked, arrived, ready, reduced = stamps
+        started = self._started
+        first, last = started - _SLACK, started + busy + _SLACK
+        exchanged = abs(reduced - ready) if first <= ready <= last and first <= reduced <= last else None
+        if waited is None and first <= arrived <= last:
+            if started <= asked <= last:  # Python on its way into the graph is host time
+                busy, started = busy - (asked - started), asked
+            waited = abs(arrived - started)
+        if (waited is None and reads_input) or (exchanged is None and self._is_distributed):
+            return waited, None, exchanged, busy
+        compute = busy - (waited or 0.0) - (exchanged or 0.0)
+        return waited, compute if compute > 0 else 0.0, exchanged, busy

@@ -18,7 +18,9 @@ OPTIONS = {"warmup_steps": 4, "backends": []}
 
 def with_estimator(out, watched=True, input=0.0, host=0.0, **options):
     hooks = [models.SleepingHook(host), *[ProfilerHook(out, **OPTIONS)] * watched]
-    estimator = models.estimator(out, **options).train(lambda: models.batches(input), steps=STEPS, hooks=hooks)
+    estimator = models.estimator(out, **options).train(
+        lambda: models.batches(input), steps=STEPS, hooks=hooks
+    )
     return estimator.get_variable_value("first")
 
 

@@ -50,4 +50,6 @@ with Profiler(f"{folder}/uneven", warmup_steps=0, backends=[copy], clock=lambda:
 
 hvd.allreduce(tf.Variable(1.0))
 with open(f"{folder}/rank{hvd.rank()}.txt", "w") as report:
-    json.dump({"weights": weights, "opened": [path for path in opened if "everyone/dllogger" in path]}, report)
+    json.dump(
+        {"weights": weights, "opened": [path for path in opened if "everyone/dllogger" in path]}, report
+    )

@@ -1,4 +1,4 @@
-"""A Keras job in which rank 1 dies, with or without Horovod's elastic mode: trouble.py FOLDER [HOSTS_FILE]."""
+"""A Keras job in which rank 1 dies, or which shrinks elastically: trouble.py FOLDER [HOSTS_FILE]."""
 
 import os
 import signal

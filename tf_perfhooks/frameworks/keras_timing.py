@@ -1,0 +1,56 @@
+"""Times Keras's train function, to tell its time from that of the other callbacks."""
+
+from __future__ import annotations
+
+from time import perf_counter
+from typing import Any
+
+from ..core.values import plain
+from ..measure.stopwatch import Stopwatch
+
+
+class TimedFunction:
+    """Stands in for `model.train_function` during a `fit`."""
+
+    def __init__(self, function: Any, stopwatch: Stopwatch) -> None:
+        # A fit that raised has left its own stand-in.
+        self.function: Any = vars(function)["function"] if isinstance(function, TimedFunction) else function
+        self.stopwatch = stopwatch
+        self._wait: float | None = None
+        self._reads_in_python = not hasattr(self.function, "get_concrete_function")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("function"), name)
+
+    def __call__(self, iterator: Any) -> Any:
+        return self.stopwatch.call(self._run, iterator)
+
+    def take_wait(self) -> float | None:
+        wait, self._wait = self._wait, None
+        return wait
+
+    def _run(self, iterator: Any) -> Any:
+        if self._reads_in_python and hasattr(iterator, "get_next_as_optional"):
+            results = self._run_timing_the_read(iterator)
+        else:
+            results = self.function(iterator)
+        first = next(iter(results.values()), None) if type(results) is dict else None
+        if "GPU" in getattr(first, "device", ""):  # the call returns at the last kernel's launch
+            plain(first)
+        return results
+
+    def _run_timing_the_read(self, iterator: Any) -> Any:
+        """Keras 3 reads the batch in Python, where the wait can be timed even if XLA compiles the step."""
+        read = iterator.get_next_as_optional
+
+        def timed_read() -> Any:
+            start = perf_counter()
+            batch = read()
+            self._wait = perf_counter() - start
+            return batch
+
+        vars(iterator)["get_next_as_optional"] = timed_read
+        try:
+            return self.function(iterator)
+        finally:
+            del vars(iterator)["get_next_as_optional"]
