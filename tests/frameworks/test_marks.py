@@ -32,6 +32,17 @@ def test_marks_split_the_step(tmp_path, monkeypatch, way):
     assert found == pytest.approx([0.03, 0.06, 0.09], abs=0.014)
 
 
+def test_marks_on_the_same_tensors_keep_their_order(tmp_path):
+    @tf.function
+    def step(x):
+        mark("compute", x := sleep(x, 0.03))
+        mark("communication", x)
+        return tf.reduce_sum(x)
+
+    medians(tmp_path, step)
+    assert min(column(tmp_path, "compute_time")) >= 0.03
+
+
 def test_under_xla_the_step_runs_and_the_marked_parts_are_null(tmp_path):
     @tf.function(jit_compile=True)
     def step(x):

@@ -19,7 +19,8 @@ SOURCE = """
         model.compile(keras.optimizers.SGD(0.0), "mae", steps_per_execution=steps)
         profiler = ProfilerCallback(f"{sys.argv[1]}/{steps}", warmup_steps=0, histograms_every=25)
         options = {"batch_size": 4, "callbacks": profiler, "verbose": 0}  # bare, so that Keras would reorder
-        model.fit(labels * 0, labels, epochs=2, shuffle=False, validation_data=(labels * 0, labels), **options)
+        data = labels * 0, labels
+        model.fit(*data, epochs=2, shuffle=False, validation_data=data, **options)
         model.predict(labels, **options)
 """
 

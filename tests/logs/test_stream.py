@@ -56,11 +56,14 @@ def test_whatever_the_writer_logs_the_reader_returns(tmp_path_factory, records, 
     assert json.loads(json.dumps(run.summary(), allow_nan=False))["skipped_lines"] == 0
 
 
-@given(st.lists(st.tuples(steps, contents), min_size=2, max_size=4), st.sampled_from([1, 40]), st.data())
-def test_a_log_cut_at_any_byte_loses_at_most_its_last_record(tmp_path_factory, records, repeats, data):
+@given(
+    st.lists(st.tuples(steps, contents), min_size=2, max_size=4), st.sampled_from([1, 40]), st.floats(0, 1)
+)
+def test_a_log_cut_at_any_byte_loses_at_most_its_last_record(tmp_path_factory, records, repeats, share):
     path = written(tmp_path_factory, numbered(records, repeats))
     whole = path.read_bytes()
-    kept = whole[: data.draw(st.integers(whole.index(b"\n"), len(whole)))]
+    first = whole.index(b"\n")
+    kept = whole[: first + round(share * (len(whole) - first))]
     run = read_log(save(path, kept))
     finished = kept.count(b"\n") + (whole[len(kept) : len(kept) + 1] == b"\n")
     assert [record.data["index"] for record in run.records("all")] == list(range(finished))

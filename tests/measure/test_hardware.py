@@ -153,7 +153,7 @@ def test_the_commit_is_the_scripts_in_any_kind_of_checkout(tmp_path):
     def seen(script):
         return run(sys.executable, tmp_path / script).stdout.strip()
 
-    source = "from tf_perfhooks.measure.software import git_commit; print(git_commit())"
+    source = "from tf_perfhooks.core.software import git_commit; print(git_commit())"
     (tmp_path / "repo" / "src").mkdir(parents=True)
     (tmp_path / "repo" / "src" / "train.py").write_text(source)
     git("init")

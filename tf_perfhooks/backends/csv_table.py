@@ -16,11 +16,11 @@ import msgspec
 
 from ..core.lifecycle import watch_forks
 from ..core.problems import warn
+from ..core.replace_file import replace_file
 from ..core.spreadsheet import text_cell
 from ..core.values import plain
 from .append_file import AppendFile
 from .json_stream import exact_json
-from .replace_file import replace_file
 
 _RETRY_SECONDS = 10
 _tables: weakref.WeakValueDictionary[str, Table] = weakref.WeakValueDictionary()

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.problems import InputError
-from ..logs.pieces import Pieces, text_lines
+from ..logs.pieces import text_lines
+from ..logs.source import Source
 from . import custom
 from .phases import POPLAR, PhaseTimer
 from .scrape import Measurement, Scraper
@@ -65,8 +66,10 @@ def extract(
         names = list(dict.fromkeys(variant.benchmark.name for variant in variants))
         choices = names if len(names) > 1 else [variant.name for variant in variants]
         raise InputError(f"say which one wrote the log, with --benchmark: {', '.join(choices[:20])}")
-    sources = [Pieces(os.fspath(path)) for path in (log, stderr) if path is not None]
-    found = measure(first, *(text_lines(s.read()) for s in sources), processes=processes, exit_code=exit_code)
+    sources = [Source(os.fspath(path)) for path in (log, stderr) if path is not None]
+    found = measure(
+        first, *(text_lines(s.pieces()) for s in sources), processes=processes, exit_code=exit_code
+    )
     for source in sources:
         if source.cut:
             raise InputError(f"{source.name} is a gzip file that is cut short or damaged")

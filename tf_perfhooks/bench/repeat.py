@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import shutil
-import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from ..core.masking import MASK, is_secret, mask_text
-from ..logs.pieces import Pieces, text_lines
+from ..core.software import git_commit
+from ..logs.pieces import text_lines
+from ..logs.source import Source
 from . import product_log
 from .commands import process_count
 from .extraction import measure
@@ -29,7 +30,7 @@ def run_repeat(variant: Variant, out: Path, number: int) -> dict[str, Any]:
     folder.mkdir(parents=True)
     benchmark, launch = variant.benchmark, variant.launch(str(folder.absolute()))
     streams = stdout, stderr = folder / "stdout", folder / "stderr"
-    commit = _git_commit(benchmark.cwd)
+    commit = git_commit(benchmark.cwd or Path.cwd())
     with _capture(stdout) as output, _capture(stderr) as errors:
         code, duration, problem = run_process(
             launch.words, launch.env, benchmark.cwd, output, errors, benchmark.timeout
@@ -38,7 +39,7 @@ def run_repeat(variant: Variant, out: Path, number: int) -> dict[str, Any]:
     processes = process_count(launch.words)
     found = measure(
         variant,
-        *(text_lines(Pieces(str(path)).read()) for path in streams),
+        *(text_lines(Source(str(path)).pieces()) for path in streams),
         processes=processes,
         exit_code=code or int(bool(problem)),
         logged=log.metrics if log else None,
@@ -86,14 +87,6 @@ def _unfit_for_scaling(
     if log and log.world_size == 1 and processes > 1:
         return [f"the log's world_size is 1, not {processes}; call hvd.init() before training"]
     return []
-
-
-def _git_commit(folder: Path | None) -> str | None:
-    """Of the checkout that the command runs in."""
-    with suppress(OSError, subprocess.CalledProcessError):
-        found = subprocess.run(["git", "rev-parse", "HEAD"], cwd=folder, capture_output=True, check=True)
-        return found.stdout.decode().strip()
-    return None
 
 
 def _tail(path: Path) -> str:

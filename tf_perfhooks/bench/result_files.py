@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 import msgspec
 
-from ..backends.replace_file import replace_file
+from ..core.replace_file import replace_file
 from ..core.spreadsheet import text_cell
 
 RESULTS = ("results.json", "results.csv", "results.xml")

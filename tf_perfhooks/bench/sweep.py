@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.problems import InputError
-from ..measure.software import environment
+from ..core.software import environment
 from .repeat import run_repeat
 from .result_files import RESULTS, ResultFiles
 from .variants import Variant

@@ -20,7 +20,7 @@ class ProfilerWarning(UserWarning):
 def warn(message: str) -> None:
     """Warn without ever raising, even under `-W error` or with stderr closed."""
     try:
-        warnings.warn(f"tf_perfhooks: {message}", ProfilerWarning, stacklevel=2)
+        warnings.warn_explicit(message, ProfilerWarning, "tf_perfhooks", 0)  # no line of ours is the cause
     except Exception:
         with suppress(Exception):
             print(f"tf_perfhooks: {message}", file=sys.stderr)

@@ -35,4 +35,7 @@ def mark(part: str, tensors: Any) -> None:
             vector = _vectors[part] = HostVector(1)
             loop_step.graph_marks[part] = lambda: vector.read()[0]
         with tf.name_scope(stamps.SCOPE):
-            _vectors[part].write(stamps.stamp_when_ready(ready)[None])
+            # Marks on the same tensors must not swap, or the later part would get the earlier one's time.
+            ops = tf.compat.v1.get_default_graph().get_operations()
+            earlier = [op for op in ops if op.type == "Timestamp" and stamps.SCOPE in op.name]
+            _vectors[part].write(stamps.stamp_when_ready(ready, earlier[-1:])[None])

@@ -1,28 +1,12 @@
-"""A file, gzip file or stdin in pieces, for formats whose lines may be of any length."""
+"""Text from the pieces of a file, for formats whose lines may be of any length."""
 
 from __future__ import annotations
 
 import codecs
-import gzip
 import io
-import sys
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
-from typing import Callable, cast
 
-from .source import CHUNK, Source
-
-
-class Pieces(Source):
-    def read(self, progress: Callable[[int], object] | None = None) -> Iterator[bytes]:
-        """`progress` is told how many bytes of a file have been read."""
-        with nullcontext(sys.stdin.buffer) if self.path == "-" else open(self.path, "rb") as opened:
-            file = cast(io.BufferedReader, opened)
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            while piece := self._read(stream):
-                if progress and file.seekable():
-                    progress(file.tell())
-                yield piece
+from .source import CHUNK
 
 
 def text_lines(pieces: Iterable[bytes]) -> Iterator[str]:

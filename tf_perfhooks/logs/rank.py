@@ -164,8 +164,10 @@ def split_runs(contents: Contents, tag: int) -> list[RankRun]:
         try:
             if keys.RUN_INIT in event.data and "log_version" in event.data:
                 _check_version(event.data["log_version"], contents.name)
-                current = trainer = RankRun(contents, tag, event.data, event.time)
-                by_id[str(event.data.get("run_id"))] = current
+                run_id = event.data.get("run_id")
+                if run_id is not None and str(run_id) in by_id:  # each profiler tells its own backends
+                    continue
+                current = trainer = by_id[str(run_id)] = RankRun(contents, tag, event.data, event.time)
                 runs.append(current)
             elif keys.SEGMENT_INIT in event.data:
                 opening = _opening(event.data[keys.SEGMENT_INIT])

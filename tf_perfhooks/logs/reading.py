@@ -93,6 +93,9 @@ def _read_folder(folder: Path) -> tuple[list[list[RankRun]], list[RankRun], list
 def _choose(runs: list[RankRun], wanted: int | None, name: str) -> int:
     if wanted is None:
         trained = [number for number, run in enumerate(runs, 1) if TRAINING in run.blocks]
+        trained.sort(
+            key=lambda number: max(block.position[-1] for block in runs[number - 1].blocks[TRAINING])
+        )
         stepped = [number for number, run in enumerate(runs, 1) if run.blocks]
         return (trained or stepped or [len(runs)])[-1]
     if not 1 <= abs(wanted) <= len(runs):

@@ -10,7 +10,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import nullcontext
-from typing import Any, NamedTuple, cast
+from typing import Any, Callable, NamedTuple, cast
 
 import msgspec
 import numpy as np
@@ -44,20 +44,27 @@ class Source:
         self.cut = False  # a gzip stream that ends early or is corrupt is read as far as it goes
 
     def __iter__(self) -> Iterator[Chunk]:
+        unfinished = b""
+        for data in self.pieces():
+            lines = io.BytesIO(data).readlines()
+            lines[0] = unfinished + lines[0]
+            if len(lines[0]) > MAX_LINE:
+                raise InputError(f"{self.name}: line {self.lines + 1} is longer than 16 MB")
+            unfinished = b"" if data.endswith(b"\n") else lines.pop()
+            if lines:
+                yield self._chunk(lines)
+        if unfinished:
+            yield self._chunk([unfinished])
+
+    def pieces(self, progress: Callable[[int], object] | None = None) -> Iterator[bytes]:
+        """For formats whose lines may be of any length. `progress` is told how far a file has been read."""
         with nullcontext(sys.stdin.buffer) if self.path == "-" else open(self.path, "rb") as opened:
             file = cast(io.BufferedReader, opened)
             stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            unfinished = b""
-            while data := self._read(stream):
-                lines = io.BytesIO(data).readlines()
-                lines[0] = unfinished + lines[0]
-                if len(lines[0]) > MAX_LINE:
-                    raise InputError(f"{self.name}: line {self.lines + 1} is longer than 16 MB")
-                unfinished = b"" if data.endswith(b"\n") else lines.pop()
-                if lines:
-                    yield self._chunk(lines)
-            if unfinished:
-                yield self._chunk([unfinished])
+            while piece := self._read(stream):
+                if progress and file.seekable():
+                    progress(file.tell())
+                yield piece
 
     def _chunk(self, lines: list[bytes]) -> Chunk:
         self.lines += len(lines)

@@ -16,11 +16,11 @@ from ..backends.base import Verbosity
 from ..backends.stdout import StdOutBackend
 from ..core import bandwidth, keys
 from ..core.problems import warn
+from ..core.software import environment, versions
 from ..dllogger.logger import Logger
 from .outlet import Backends, Folder, Outlet
 from .ranks import Place, current_place
 from .settings import whole_number
-from .software import environment, versions
 from .sync import resolve_sync
 from .timers import Function
 

@@ -10,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable
 
-from . import cgroups, software
+from ..core import software
+from . import cgroups
 from .nvml import open_gpus
 
 _DRIVER_PATIENCE = 2.0

@@ -8,6 +8,7 @@ import time
 from types import FrameType
 from typing import Any, Callable
 
+from ..core import keys
 from .segment import NO_PARTS, Parts, Segment
 
 # The wall-clock time of each part's latest `tf_perfhooks.mark`, and for marks in a graph, how to read it.
@@ -60,9 +61,9 @@ class LoopStep:
     def _add_marked(self, seconds: float) -> None:
         """A mark ends a part that began at the mark before it. What follows the last one is compute too."""
         marks = [*eager_marks.items(), *((part, read()) for part, read in graph_marks.items())]
-        ends = sorted((at - self._wall_start, part) for part, at in marks)
+        ends = sorted((at - self._wall_start, keys.PARTS.index(part), part) for part, at in marks)
         start = 0.0
-        for end, part in ends:
+        for end, _, part in ends:
             if 0 <= end <= seconds:  # else it is from an earlier step
                 if part != "compute":
                     self.timed[part] = self.timed.get(part, 0.0) + end - start

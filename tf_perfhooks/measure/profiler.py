@@ -105,6 +105,8 @@ class Profiler(Recorder):
         for name, value in values.items():
             if type(value) is not float:
                 values[name] = plain(value)
+                if type(values[name]) is str and hasattr(value, "dtype") and hasattr(value, "graph"):
+                    self.warn_once("graph", f"log({name}=) needs a value: call it outside tf.function.")
         if self._steps:
             step = self._steps[-1]
             step.values.update(values)

@@ -19,7 +19,7 @@ from .hardware import describe_hardware
 from .histograms import histogram
 from .outlet import Backends, Folder, Outlet
 from .ranks import Place, current_place, launch_token
-from .run import LiveRun, find_run, merged
+from .run import LiveRun, find_run, merged, runs_in
 from .samples import SampleCheck
 from .segment import PAUSE, Plan, Segment
 from .settings import Settings, masked_parameters, refuse_unknown
@@ -136,9 +136,12 @@ class Recorder:
         self._logger = logger = self._outlet.connect(place)
         model = (plan.model, self.settings.model_name)
         self._run = run = find_run(self._home, model, plan.mode, self.settings, restarted)
-        for other in reversed(run.segments[:]):
-            if plan.mode == keys.TRAIN or (other.plan.alive and not other.plan.alive()):
-                other.recorder.close_segment(other, clean=False)
+        for each in runs_in(self._home):
+            # Training ends what is open in its run. Another run's evaluation joins it at its next step.
+            is_over = plan.mode == keys.TRAIN and (each is run or not each.is_training())
+            for other in reversed(each.segments[:]):
+                if is_over or (other.plan.alive and not other.plan.alive()):
+                    other.recorder.close_segment(other, clean=False)
         run.fold()
         run.results.update(self._results)
         self._results = {}

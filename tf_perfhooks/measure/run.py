@@ -33,6 +33,10 @@ class LiveRun:
         self.system: defaultdict[str, Tally] = defaultdict(Tally)
         self.results: dict[str, Any] = {}
 
+    def is_training(self) -> bool:
+        plans = [segment.plan for segment in self.segments[:1]]
+        return any(plan.mode == keys.TRAIN and (plan.alive is None or plan.alive()) for plan in plans)
+
     def fold(self) -> None:
         for segment in self.segments:
             segment.fold()
@@ -69,15 +73,20 @@ def merged(ours: dict[str, Any], users: dict[str, Any], reserved: tuple[str, ...
 _recent: deque[LiveRun] = deque(maxlen=64)
 
 
+def runs_in(home: object) -> list[LiveRun]:
+    """This process's runs in a folder, latest first."""
+    return [run for run in reversed(_recent) if run.home == home and run.process == os.getpid()]
+
+
 def find_run(home: object, model: object, mode: str, settings: Settings, restarted: bool) -> LiveRun:
-    """The run of `model` in the folder `home`. An evaluation of any other model joins the latest run there.
+    """The run of `model` in the folder `home`. An evaluation prefers one that is training, and takes any.
 
     `restarted` says that the model's training begins from scratch, whatever has trained under its name.
     """
-    here = [run for run in reversed(_recent) if run.home == home and run.process == os.getpid()]
+    here = runs_in(home)
     run = next((run for run in here if run.model == model), None)
     if mode != keys.TRAIN:
-        run = run or next(iter(here), None)
+        run = next((each for each in here if each.is_training()), run) or next(iter(here), None)
     elif run and (run.settings.unit != settings.unit or (restarted and run.step)):
         run = None
     if run is None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..backends.base import local_path
-from ..backends.replace_file import replace_file
+from ..core.replace_file import replace_file
 from .ranks import current_place, horovod
 from .settings import masked_parameters
 

@@ -8,10 +8,10 @@ import time
 from collections import OrderedDict
 from typing import Any
 
-from ..backends.replace_file import replace_file
 from ..backends.stdout import print_line
 from ..core.lifecycle import at_exit, not_at_exit, watch_forks
 from ..core.problems import warn
+from ..core.replace_file import replace_file
 from ..core.values import plain
 from .backend import Backend, LogFile
 from .state import STATE, Scope, as_text

@@ -8,7 +8,7 @@ from typing import Callable
 
 from ...core.keys import log_file_name
 from ...core.problems import InputError
-from ..pieces import Pieces
+from ..source import Source
 from . import aicb, comm_log, timeline
 from .traffic import Traffic
 
@@ -42,8 +42,8 @@ def read_collectives(
 
     `group_size` serves where the file does not tell. `progress` is told how many bytes have been read.
     """
-    source = Pieces(comm_file(path, rank))
-    pieces = source.read(progress)
+    source = Source(comm_file(path, rank))
+    pieces = source.pieces(progress)
     head = next(pieces, b"")
     reader = next((each for each in _FORMATS if each.recognises(head)), None)
     if reader is None:

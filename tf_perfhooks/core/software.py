@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..core.masking import mask
+from .masking import mask
 
 _LIBRARIES = (
     *("tf_perfhooks", "numpy", "tensorflow", "keras", "tf_keras", "horovod"),
@@ -46,9 +46,9 @@ def environment() -> Any:
     return mask({name: os.environ[name] for name in _VARIABLES.split() if name in os.environ})
 
 
-def git_commit() -> str | None:
-    """Of the checkout that holds the script, read without starting git: MPI jobs don't all survive a fork."""
-    start = _script_folder()
+def git_commit(start: Path | None = None) -> str | None:
+    """Of the checkout around `start` or the script. Git is not started: not every MPI job survives a fork."""
+    start = _script_folder() if start is None else start.resolve()
     git = next((folder / ".git" for folder in (start, *start.parents) if (folder / ".git").exists()), None)
     if git is None:
         return None
