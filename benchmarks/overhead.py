@@ -163,20 +163,32 @@ def unet(folder):
     sys.argv[1:] = []
     options = parse("")
     hvd.init()
-    cells, v1, variants = Cells(options, 0, 1), tf.compat.v1, {}
-    losses = {name: f"{name}:0" for name in ("cross_entropy_loss", "dice_loss")}
-    with ExitStack() as sessions:
-        for name, hooks in {"bare": [], "ours": [ProfilerHook(folder, metrics=losses)]}.items():
-            with tf.Graph().as_default():
-                v1.train.get_or_create_global_step()
-                batch = v1.data.make_one_shot_iterator(cells.training()).get_next()
-                spec = model_fn(*batch, tf.estimator.ModeKeys.TRAIN, vars(options))
-                session = v1.train.MonitoredSession(hooks=hooks)
-            sessions.callback(session.close)
-            variants[name] = stepping(
-                lambda session=session, spec=spec: session.run([spec.train_op, spec.loss]), 1
-            )
-        times = take_turns(variants, 600)
+    v1 = tf.compat.v1
+
+    class Switched(ProfilerHook):
+        """Two sessions differ by more than the hook costs, so one session runs with it on and off."""
+
+        is_on = True
+
+        def before_run(self, run_context):
+            return super().before_run(run_context) if self.is_on else None
+
+        def after_run(self, run_context, run_values):
+            if self.is_on:
+                super().after_run(run_context, run_values)
+
+    def step(is_on):
+        switched.is_on = is_on
+        session.run([spec.train_op, spec.loss])
+
+    switched = Switched(folder, metrics={name: f"{name}:0" for name in ("cross_entropy_loss", "dice_loss")})
+    with tf.Graph().as_default():
+        v1.train.get_or_create_global_step()
+        batch = v1.data.make_one_shot_iterator(Cells(options, 0, 1).training()).get_next()
+        spec = model_fn(*batch, tf.estimator.ModeKeys.TRAIN, vars(options))
+        with v1.train.MonitoredSession(hooks=[switched]) as session:
+            variants = {"bare": stepping(lambda: step(False), 1), "ours": stepping(lambda: step(True), 1)}
+            times = take_turns(variants, 1200)
     shares = 100 * (times["ours"] - times["bare"]) / median(times["bare"])
     resampled = np.median(np.random.default_rng(0).choice(shares, (1000, len(shares))), axis=1)
     low, high = np.percentile(resampled, [2.5, 97.5])
