@@ -13,7 +13,7 @@ import pytest
 import tensorflow as tf
 
 from tests.frameworks.delays import sleep
-from tests.support import column, records, step_records
+from tests.support import column, python, records, step_records
 from tf_perfhooks import ProfilerCallback, ProfilerWarning, read_log
 
 pytestmark = pytest.mark.filterwarnings("error::tf_perfhooks.ProfilerWarning")
@@ -82,9 +82,7 @@ def test_a_nan_is_logged_where_it_happens(fit, tmp_path):
 
 
 @pytest.mark.parametrize("profiler", [{}, {"batch_size": 4}])
-def test_steps_per_execution_gives_every_step(fit, tmp_path, profiler, request, keras):
-    if "eager" in request.node.name and keras.__version__.startswith("2"):
-        pytest.skip("Keras 2 runs one eager step an execution")
+def test_steps_per_execution_gives_every_step(fit, tmp_path, profiler):
     fit(np.repeat(np.arange(25), 4)[:-1], 4, profiler, steps_per_execution=10)
     assert column(tmp_path, "samples") == [4] * 24 + [3]
     assert [record["step"][1] for record in step_records(tmp_path)][-1] - step_records(tmp_path)[0]["step"][
@@ -291,6 +289,23 @@ def test_a_wrong_batch_size_is_warned_of_once(keras, callback):
     with pytest.warns(ProfilerWarning, match="batch_size is 64") as caught:
         dropout_model(keras).fit(*data(), epochs=2, callbacks=[callback(batch_size=64)], verbose=0)
     assert sum(warning.category is ProfilerWarning for warning in caught) == 1
+
+
+def test_keras_2_with_v2_behaviour_disabled(tmp_path):
+    source = """
+        import importlib, sys
+        import numpy as np
+        import tensorflow as tf
+        from tf_perfhooks import ProfilerCallback
+        tf.compat.v1.disable_v2_behavior()
+        keras = importlib.import_module("keras" if tf.__version__.startswith("2.15") else "tf_keras")
+        model = keras.Sequential([keras.layers.Dense(1, input_shape=(1,), kernel_initializer="zeros")])
+        model.compile(keras.optimizers.legacy.SGD(0.0), "mae")
+        labels, callbacks = np.float32([[4], [4], [2], [2], [0]]), [ProfilerCallback(sys.argv[1], None, 1, 0)]
+        model.fit(labels * 0, labels, batch_size=2, shuffle=False, callbacks=callbacks, verbose=0)
+    """
+    assert "ProfilerWarning" not in python(source, tmp_path).stderr
+    assert (column(tmp_path, "loss"), column(tmp_path, "samples")) == ([4, 2, 0], [2, 2, 1])
 
 
 def test_a_profiled_model_can_be_freed(keras, callback):

@@ -268,6 +268,17 @@ def test_another_profilers_evaluation_joins_the_run(make, tmp_path):
     assert read_log(tmp_path).summary()["complete"]
 
 
+def test_results_from_a_profiler_without_steps_join_the_run(make, tmp_path):
+    with pytest.warns(ProfilerWarning, match="no summary for .'score'."), make() as early:
+        early.log_summary(score=0)
+    with make() as profiler:
+        train(profiler, [10])
+    with make() as late:
+        late.log_summary(score=1)
+    last = records(tmp_path)[-1]["data"]
+    assert (last[RATE], last["score"]) == (10, 1)
+
+
 def test_evaluation_warms_up_once_and_then_for_a_step_a_pass(make, tmp_path):
     with make(warmup_steps=3) as profiler:
         train(profiler, [1] * 4)

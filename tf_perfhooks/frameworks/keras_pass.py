@@ -36,6 +36,7 @@ class KerasPass:
         self._timer: TimedFunction | None = None
         self._full_batch = 0.0
         self._is_first = True
+        self._is_v1 = "training_v1" in type(model).fit.__module__  # under `disable_v2_behavior()`
         method = {keys.TRAIN: "train_step", keys.EVAL: "test_step"}.get(segment.plan.mode, "predict_step")
         self._weighs_by_samples = getattr(type(model), method).__module__.startswith(("keras.", "tf_keras."))
 
@@ -44,7 +45,7 @@ class KerasPass:
         strategy = type(getattr(model, "distribute_strategy", None)).__name__
         if strategy == "NoneType" or "TPU" in strategy or "ParameterServer" in strategy:
             return
-        if not hasattr(model, "train_step") or "training_v1" in type(model).fit.__module__:
+        if self._is_v1:
             return
         if settings.breakdown or settings.samples:
             from .keras_probe import KerasProbe
@@ -85,6 +86,8 @@ class KerasPass:
         self, steps: list[Step], last_batch: int, logs: Mapping[str, Any]
     ) -> tuple[list[dict[str, Any]], list[Any]]:
         """What the probe lacks comes from the logs, which cover an execution: its last step gets that."""
+        if self._is_v1:  # its logs have the batch's number and size, and the loss is the batch's own
+            return [{"loss": plain(logs["loss"])} if "loss" in logs else {}], [plain(logs.get("size"))]
         known = steps[-1].values if steps else {}
         shared: dict[str, Any]
         weight: float | None

@@ -14,6 +14,7 @@ from .loop_step import LoopStep, left_without_error
 from .outlet import Folder
 from .ranks import strategy_layout
 from .recorder import Recorder
+from .run import runs_in
 from .samples import leading_dimension
 from .segment import NO_PARTS, Plan, Segment
 from .settings import whole_number
@@ -137,7 +138,8 @@ class Profiler(Recorder):
 
     def _iterate(self, batches: Iterable[Batch], mode: str, epoch: int | None) -> Iterator[Batch]:
         left = _length(batches)
-        segment = self._segment(mode, epoch, left, getattr(batches, "_strategy", None), new_pass=True)
+        total = left if epoch is None or mode != keys.TRAIN else None  # nothing says how many epochs follow
+        segment = self._segment(mode, epoch, total, getattr(batches, "_strategy", None), new_pass=True)
         segment.start()
         now, count = segment.now, self._count
         asked = now()
@@ -267,6 +269,15 @@ class Profiler(Recorder):
         if clean and self._between:  # no step is left to take them
             values, self._between = self._between, {}
             self.log_summary(**values)
+        if clean and self._results:  # this profiler has seen no step
+            self._run = next(iter(runs_in(self._home)), None)
+            if self._run is None:
+                self.warn_once(
+                    "results", f"no step was logged, so there is no summary for {[*self._results]}."
+                )
+            else:
+                values, self._results = self._results, {}
+                self.log_summary(**values)
         while self._segments:
             segment = self._segments.pop()
             self.close_segment(segment, clean=clean, at=segment.last_end if self._segments else None)
