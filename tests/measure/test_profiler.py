@@ -249,6 +249,14 @@ def test_profilers_share_a_run_only_under_one_model_name(make, tmp_path, names, 
     assert (summary["runs"], summary["steps"], profiler.summary()["steps"]) == (runs, steps, steps)
 
 
+def test_a_segment_without_epochs_is_in_epoch_0(make, tmp_path):
+    profiler = make()
+    for options in ({"epoch": 3}, {}):
+        with profiler:
+            train(profiler, [1], **options)
+    assert [record["step"] for record in step_records(tmp_path)] == [[3, 1], [0, 2]]
+
+
 def test_rates_of_different_world_sizes_are_not_pooled(make, tmp_path):
     for size in (4, 2):
         with make(model_name="a", world_size=size) as profiler:

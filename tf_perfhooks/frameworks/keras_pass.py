@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..core import keys
+from ..core.values import plain
 from ..measure.samples import as_count, leading_dimension
 from ..measure.segment import NO_PARTS, Parts, Segment
 from ..measure.stopwatch import Stopwatch

@@ -148,8 +148,8 @@ class Recorder:
         world_size = self.settings.world_size or place.size or plan.workers
         if plan.mode == keys.TRAIN or not run.totals.steps(keys.TRAIN):
             run.world_size = world_size
-        if plan.mode == keys.TRAIN and plan.global_step is not None:
-            run.step = plan.global_step
+        if plan.mode == keys.TRAIN:
+            run.epoch, run.step = 0, run.step if plan.global_step is None else plan.global_step
         run.step = run.step or plan.first_step
         for outer in run.segments[-1:]:
             outer.suspend()
