@@ -35,13 +35,19 @@ class Stopwatch:
         if busy is None:
             return NO_PARTS
         asked, arrived, ready, reduced = stamps
-        started = self._started
-        first, last = started - _SLACK, started + busy + _SLACK
-        exchanged = abs(reduced - ready) if first <= ready <= last and first <= reduced <= last else None
+        start = self._started
+        end = start + busy
+        first, last = start - _SLACK, end + _SLACK
+        # Each stamp is held between its neighbours, so that one that ran late can't make two parts overlap.
+        exchanged = None
+        if first <= ready <= last and first <= reduced <= last:
+            reduced = min(max(reduced, start), end)
+            end = min(max(ready, start), reduced)
+            exchanged = reduced - end
         if waited is None and first <= arrived <= last:
-            if started <= asked <= last:  # Python on its way into the graph is host time
-                busy, started = busy - (asked - started), asked
-            waited = abs(arrived - started)
+            if start <= asked <= end:  # Python on its way into the graph is host time
+                busy, start = busy - (asked - start), asked
+            waited = (end if arrived > end else arrived) - start if arrived > start else 0.0
         if (waited is None and reads_input) or (exchanged is None and self._is_distributed):
             return waited, None, exchanged, busy
         compute = busy - (waited or 0.0) - (exchanged or 0.0)
