@@ -142,3 +142,27 @@ def test_a_column_that_comes_while_the_disk_is_full_loses_nothing(tmp_path):
     assert csv_series(tmp_path, "loss") == [(n, n) for n in range(30)]
     assert csv_series(tmp_path, "dice") == [(n, -n) for n in range(20, 30)]
     assert widths(tmp_path / "training.csv") == {5}
+
+
+def test_a_parent_and_its_forked_children_may_each_add_columns(tmp_path):
+    script = """
+        import os, sys
+        from tf_perfhooks.backends import CSVBackend
+        from tf_perfhooks.dllogger import Logger
+
+        logger = Logger([CSVBackend(sys.argv[1])])
+        if sys.argv[2] == "True":
+            logger.log(0, {"before": 0})
+        who = next((child for child in (1, 2, 3) if not os.fork()), 0)
+        for n in range(200):
+            logger.log(n, {f"loss_{who}_{n // 50}": 1000 * who + n})
+        if not who:
+            assert [os.wait()[1] for _ in range(3)] == [0, 0, 0]
+    """
+    for has_logged in (False, True):
+        folder = tmp_path / str(has_logged)
+        assert python(script, folder, has_logged).stderr == ""
+        for who in range(4):
+            found = [pair for part in range(4) for pair in csv_series(folder, f"loss_{who}_{part}")]
+            assert found == [(n, 1000 * who + n) for n in range(200)]
+        assert widths(folder / "training.csv") == {19 + has_logged}

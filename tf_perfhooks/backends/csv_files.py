@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from .base import Backend, Verbosity, local_path
-from .csv_table import Table, table_at
+from .csv_table import table_at
 from .steps import Kind, kind_of, parts_of
 
 # Each kind's file, and the columns that take the parts of its step.
@@ -31,7 +31,8 @@ class CSVBackend(Backend):
     def __init__(self, folder: str | os.PathLike[str], verbosity: int = Verbosity.VERBOSE) -> None:
         super().__init__(verbosity)
         self.folder = local_path(folder)
-        self._tables: dict[str, Table] = {}
+        # Made now, though they touch no file yet, so that a forked child shares them.
+        self._tables = {name: table_at(os.path.join(self.folder, name)) for name, _ in _FILES.values()}
 
     def log(self, timestamp: datetime, elapsedtime: float, step: Any, data: Mapping[str, Any]) -> None:
         if not (file := _FILES.get(kind_of(step, data))):
@@ -47,10 +48,8 @@ class CSVBackend(Backend):
         if not row.keys().isdisjoint(data):
             data = {f"user_{key}" if key in row else key: value for key, value in data.items()}
         row.update(data)
-        if name not in self._tables:
-            self._tables[name] = table_at(os.path.join(self.folder, name))
         self._tables[name].add(row)
 
     def flush(self) -> None:
-        for table in list(self._tables.values()):
+        for table in self._tables.values():
             table.flush()

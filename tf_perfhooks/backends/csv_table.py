@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import csv
 import os
+import tempfile
 import threading
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from time import monotonic
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 
@@ -31,6 +32,15 @@ def table_at(path: str) -> Table:
     """Backends that name the same file share its table, or one would widen the file under the other."""
     path = os.path.realpath(path)
     return _tables.setdefault(path, Table(path))
+
+
+def _before_fork() -> None:
+    for table in list(_tables.values()):
+        table.before_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)
 
 
 def _cell(value: Any) -> bytes:
@@ -67,8 +77,14 @@ class Table:
         self._header_width = 0
         self._retry_at = 0.0
         self._is_closed = False
+        #: Once the process has forked, a file that the relatives lock, and whose size is the header's width.
+        self._turns: IO[bytes] | None = None
         self.after_fork()
         watch_forks(self)
+
+    def before_fork(self) -> None:
+        with suppress(OSError):
+            self._turns = self._turns or tempfile.TemporaryFile()  # noqa: SIM115
 
     def after_fork(self) -> None:
         self._waiting: deque[Mapping[str, Any] | None] = deque()
@@ -80,17 +96,37 @@ class Table:
         while self._waiting and self._busy.acquire(False):
             try:
                 while self._waiting:
-                    self._take(self._waiting.popleft())
+                    if self._turns:
+                        self._take_in_turn(self._turns.fileno(), self._waiting.popleft())
+                    else:
+                        self._take(self._waiting.popleft())
             finally:
                 self._busy.release()
 
     def flush(self) -> None:
         """Also closes the file, which the next row opens again."""
-        self.add(None)
+        if self._columns is not None:
+            self.add(None)
+
+    def _take_in_turn(self, turns: int, row: Mapping[str, Any] | None) -> None:
+        os.lockf(turns, os.F_LOCK, 0)
+        try:
+            width = os.fstat(turns).st_size
+            if width > self._header_width:  # a relative has replaced the file with a wider one
+                self._file.close()
+                self._forget_columns()
+            self._take(row)
+            if width != self._header_width:
+                os.ftruncate(turns, self._header_width)
+        finally:
+            os.lockf(turns, os.F_ULOCK, 0)
+
+    def _forget_columns(self) -> None:
+        self._columns, self._places, self._header_width = None, {}, 0
 
     def _take(self, row: Mapping[str, Any] | None) -> None:
         if self._is_closed and not self._file.is_behind and not os.path.exists(self._file.path):
-            self._columns, self._places, self._header_width = None, {}, 0
+            self._forget_columns()
         self._is_closed = row is None
         if self._columns is None:
             self._columns = self._resume()
