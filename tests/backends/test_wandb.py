@@ -87,6 +87,29 @@ def test_it_joins_the_users_run_and_leaves_it_open(tmp_path):
     assert [row["own"] for row in history(tmp_path) if "own" in row] == [1, 2]
 
 
+def test_the_programs_own_numbered_rows_are_kept_in_a_run_that_it_joins(tmp_path):
+    source = """
+        import wandb
+        run = wandb.init()
+        loggers = [Logger([WandbBackend()]) for _ in range(2)]
+        for epoch in range(2):
+            for n in range(5 * epoch + 1, 5 * epoch + 6):
+                loggers[epoch].log(n, {"loss": n})
+            loggers[epoch].close()
+            wandb.log({"dice": epoch / 2}, step=epoch)
+            run.log({"recall": epoch / 4}, epoch, commit=True)
+        run.log({"first": 1}, commit=False)
+        wandb.log(data={"second": 2})
+    """
+    assert "will be ignored" not in program(tmp_path, source).stderr
+    assert wandb_series(tmp_path, "loss") == [(n, n) for n in range(1, 11)]
+    assert wandb_series(tmp_path, "dice") == [(0, 0), (1, 0.5)]
+    assert wandb_series(tmp_path, "recall") == [(0, 0), (1, 0.25)]
+    assert wandb_series(tmp_path, "second", "first") == [(1, 2)]
+    axes = {metric.name: metric.step_metric for metric in wandb_records(tmp_path, "metric")}
+    assert (axes["dice"], "second" in axes) == ("global_step", False)
+
+
 def test_a_server_that_does_not_answer_means_one_warning_and_an_offline_run(tmp_path, closed_port):
     done = program(tmp_path, ONE_STEP, env={**closed_port, "WANDB_API_KEY": "a" * 40})
     assert done.stderr.count("tf_perfhooks:") == 1

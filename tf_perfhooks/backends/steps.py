@@ -12,6 +12,7 @@ from ..core import keys
 from ..core.values import plain
 
 _NUMBERS = (int, float)
+STEP_AXIS = "global_step"
 
 
 class Kind(Enum):
@@ -79,8 +80,8 @@ class Axes:
         """The name of the record's axis, its position there, and its numbers under their curves' names."""
         numbers = scalars(data)
         if kind is Kind.TRAIN:
-            return "global_step", self._train_step(parts_of(step)), numbers
-        axis, position = "global_step", self._step
+            return STEP_AXIS, self._train_step(parts_of(step)), numbers
+        axis, position = STEP_AXIS, self._step
         if kind in (Kind.SYSTEM, Kind.HISTOGRAM):
             position = int(numbers.pop("n", position))
         elif kind in (Kind.EVAL, Kind.PREDICT, Kind.EPOCH):

@@ -21,7 +21,7 @@ from ..core.problems import import_extra, warn
 from ..core.values import plain
 from .background import Background
 from .base import Backend, Verbosity
-from .steps import Axes, Kind, kind_of
+from .steps import STEP_AXIS, Axes, Kind, kind_of
 
 _CONNECT_SECONDS = 5
 # The client would upload the command line with any secrets in it, and reroute stdout under the program.
@@ -45,7 +45,7 @@ class WandbBackend(Background):
 class WandbWriter(Backend):
     def __init__(self, verbosity: int, init: dict[str, Any]) -> None:
         super().__init__(verbosity)
-        self._wandb = import_extra("wandb", "wandb")
+        self._wandb: Any = import_extra("wandb", "wandb")
         inspect.signature(self._wandb.init).bind(**init)
         settings = init.pop("settings", None) or {}
         if not isinstance(settings, Mapping):
@@ -80,10 +80,7 @@ class WandbWriter(Backend):
     def _plot(self, run: Any, axis: str, position: int, values: Mapping[str, Any]) -> None:
         """Plots against an axis of our own: W&B drops a row whose `step=` is behind any that it has seen."""
         row = {f"user_{key}" if key == axis else key: value for key, value in values.items()}
-        for name in row.keys() - self._curves:
-            self._curves.add(name)
-            if "*" not in name:  # which W&B would take for a pattern
-                run.define_metric(name, step_metric=axis)
+        _define_curves(run, row, axis, self._curves)
         if row:
             run.log({**row, axis: position})
 
@@ -98,6 +95,8 @@ class WandbWriter(Backend):
         users = self._wandb.run
         if self._started_by is None and users is not None and users is not self._run:
             self._run, self._curves = users, set()
+            if not isinstance(users.log, _KeepingLog):
+                self._wandb.log = users.log = _KeepingLog(users)
             exit_first()
         elif self._run is None:
             if self._failure:  # starting takes too long to try again for every record
@@ -132,6 +131,28 @@ class WandbWriter(Backend):
         if "prompt" in inspect.signature(self._wandb.login).parameters:
             return bool(self._wandb.login(prompt=False, verify=False))
         return bool(self._wandb.api.api_key or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"))
+
+
+class _KeepingLog:
+    """The `log` of a joined run. Our rows advance W&B's step, so it would drop any with `step=`."""
+
+    def __init__(self, run: Any) -> None:
+        self._run, self._log = run, run.log
+        self._curves: set[str] = set()
+
+    def __call__(self, data: dict[str, Any], step: int | None = None, commit: bool | None = None) -> None:
+        if step is None:
+            self._log(data, commit=commit)
+        else:
+            self._log({STEP_AXIS: step, **data})
+            _define_curves(self._run, data, STEP_AXIS, self._curves)
+
+
+def _define_curves(run: Any, row: Mapping[str, Any], axis: str, defined: set[str]) -> None:
+    for name in row.keys() - defined - {axis}:
+        defined.add(name)
+        if name and "*" not in name:  # which W&B would refuse, or take for a pattern
+            run.define_metric(name, step_metric=axis)
 
 
 def _named(data: Mapping[str, Any]) -> dict[str, Any]:
