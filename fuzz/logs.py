@@ -51,6 +51,10 @@ RECORDS = [
 ]
 DLL, NVLOG = "DLL 2022-06-09 09:15:32.489218 - ", ":::NVLOGv0.3.1 m 1621936399.69 (a.py:1) "
 TEXTS = [
+    *(
+        f"{one}DLL 2022-06-09 09:15:32 - 1 a : 0.{other}DLL 2022-06-09 09:15:32 - 1 a : [1] \n{one}5 \n"
+        for one, other in (("[1,0]<stdout>:", "[1,1]<stdout>:"), ("[0] ", "[1] "))
+    ),
     f"{DLL}PARAMETER a b : [1, 2]  c :  \n[1,0]<stdout>:{DLL}(0, 1) ips : 5 img/s loss : nan \n"
     f"[1] {DLL}Epoch: 1 Iteration: 2  ips : 6 \n{DLL}epoch 1 | iter 2/3 | 4.5 frames/s\n{DLL}() ips : 7 \n",
     f'{NVLOG}cpu_info: "{{\'num\': 2}}"\n{NVLOG}iteration: "2"\n'

@@ -103,9 +103,11 @@ def test_the_profilers_rates_are_never_scaled_again(extracted, line, pattern):
         "[0] rate:[1] rate:[0]  [1]  30\nuntagged\n[0] 1[0] 0\n",
         "[0] rate: 10[1] rate: 30\n",
         "[0] Epoch [1] of x[7] rate: 10\n[1] Epoch [1] rate: 30\n",
+        "[1,0]<stdout>:rate: 1[1,1]<stdout>:rate:[1,1]<stdout>: 30\n[1,0]<stdout>:0\n",
+        "[1,0]<stdout>:rate: 1Mon Jan  4 01:31:06 2027[1,0]<stdout>:0[1,1]<stdout>:rate: 30\n",
     ],
 )
-def test_lines_that_mpich_split_lose_no_match(extracted, log):
+def test_lines_that_mpi_split_lose_no_match(extracted, log):
     found = extracted(one("scale: false", cmd="mpirun -np 2 x"), log).metrics["throughput"]
     assert (found.value, found.matches) == (20, 2)
 

@@ -69,7 +69,7 @@ def test_a_scraped_throughput_is_multiplied_by_the_ranks_and_no_worker_outlives_
     Path("t.py").write_text(
         "import os, sys, time\n"
         "if sys.argv[1:]: open(f'{os.getpid()}.pid', 'w'); time.sleep(300)\n"
-        "if os.environ.get('HOROVOD_RANK', os.environ.get('PMI_RANK')) == '0':\n"
+        "if '0' in map(os.environ.get, ('HOROVOD_RANK', 'PMI_RANK', 'OMPI_COMM_WORLD_RANK')):\n"
         "    for rate in (100, 90, 10, 80): print('rate:', rate)\n"
     )
     launch = f"horovodrun {controller()[0]} -np 4 python t.py"

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ..core.problems import InputError
 from ..logs.pieces import text_lines
 from ..logs.source import Source
+from ..logs.split_lines import LineJoiner, MpichJoiner, OpenMpiJoiner
 from . import custom
 from .phases import POPLAR, PhaseTimer
 from .scrape import Measurement, Scraper
 from .spec import Spec
-from .split_lines import LineJoiner
 from .variants import Derived, Variant
 
 _COUNTS = ("matches", "dropped", "worst_skipped", "scaled_by")
@@ -114,8 +116,8 @@ def measure(
     kept: tuple[list[str], list[str]] = ([], [])
     for stream, texts in zip(streams, kept):
         timers = [own, poplar] if stream is streams[-1] else [own]
-        joiner = LineJoiner(factor)
-        for piece in stream:
+        joiner = MpichJoiner(partial(_is_the_programs_own, factor))
+        for piece in _joined(stream, OpenMpiJoiner()):
             joined = joiner.join(piece)
             for timer in timers:
                 timer.feed(joined)
@@ -123,7 +125,7 @@ def measure(
                 scraper.feed(piece if scraper.needs_brackets else joined)
             if custom.registered():
                 texts.append(piece)
-        rest = joiner.rest()
+        rest = _as_lines(joiner.rest())
         for scraper in scrapers.values():
             scraper.feed("" if scraper.needs_brackets else rest)
             scraper.end_file()
@@ -157,3 +159,21 @@ def _derive(
         return Measurement(derived.expression.evaluate(values), derived.reduction)
     except ValueError as error:
         return Measurement(None, derived.reduction, str(error))
+
+
+def _is_the_programs_own(processes: int, tag: re.Match[str], before: re.Match[str]) -> bool:
+    """Another rank's number after a word and a space is no tag, as in "Epoch [1] "."""
+    written = tag.string[max(before.end(), tag.start() - 80) : tag.start()]
+    return tag[1] != before[1] and (
+        int(tag[1]) >= processes or (written.endswith(" ") and not written.isspace())
+    )
+
+
+def _joined(pieces: Iterable[str], joiner: LineJoiner) -> Iterator[str]:
+    yield from map(joiner.join, pieces)
+    if rest := joiner.rest():
+        yield _as_lines(rest)
+
+
+def _as_lines(unfinished: list[str]) -> str:
+    return "".join(f"\n{line}" for line in unfinished)

@@ -11,7 +11,7 @@ from ...core import keys
 from ..log import Contents, Log, position
 from ..source import Chunk, parse_json
 from ..table import number
-from .captured import printed_records
+from .captured import printed_records, whole_lines
 from .printed import value_of
 
 NAME = "NVLOG lines"
@@ -36,7 +36,7 @@ class _Value(NamedTuple):
 
 def read(chunks: Iterable[Chunk], contents: Contents) -> None:
     found: defaultdict[int, list[_Value]] = defaultdict(list)
-    for line, rank, marker, text, _last in printed_records(chunks, contents, _RECORD, _REMAINS):
+    for line, rank, marker, text, _last in printed_records(whole_lines(chunks), contents, _RECORD, _REMAINS):
         key, _, printed = text.strip().partition(": ")
         try:
             value = _value(printed, marker[1], line)

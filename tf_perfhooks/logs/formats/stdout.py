@@ -11,7 +11,7 @@ from typing import Any
 from ...core import keys
 from ..log import Contents, position
 from ..source import Chunk
-from .captured import printed_records
+from .captured import printed_records, whole_lines
 from .printed import NUMBER, value_of
 
 NAME = "DLLogger stdout"
@@ -21,6 +21,10 @@ _RECORD = re.compile(rf"DLL ({_TIME}) -(?: |$)", re.ASCII)
 MARKER = re.compile(_RECORD.pattern.encode())
 
 _REMAINS = re.compile(rf"\x00|\bDLL \d|^\W?L{{0,2}} ?{_TIME} - .* : ")
+# A list of one number as a value or as the step, or an index in a key.
+_OWN_BRACKETS = re.compile(
+    r"(?<= : )\[\d+\] (?= |None|\r?$)|(?<= - )\[\d+\] (?=[^\W\d])(?!DL{0,2}[ \[])|(?<=\w)\[\d+\] : "
+)
 _SEPARATOR = re.compile(r" :(?: |$)")
 _BRACKETS = re.compile(r"[(\[]([^()\[\]]*)[)\]](?= |$)")
 _COUNTER = re.compile(r" {0,9}([A-Za-z][A-Za-z_ ]{0,40}): {1,9}(-?\d{1,15}(?:\.\d+)?)(?: ?/ ?\d+)?,?(?= |$)")
@@ -36,6 +40,7 @@ Pair = tuple[str, Any, str]  # key, value and unit
 
 def read(chunks: Iterable[Chunk], contents: Contents) -> None:
     padded = False
+    chunks = whole_lines(chunks, _OWN_BRACKETS)
     for line, rank, marker, text, ends_file in printed_records(chunks, contents, _RECORD, _REMAINS):
         # DLLogger prints a space or a unit after every value, so a file that ends in one was cut.
         cut = padded and ends_file and _ends_in_value(text)

@@ -10,7 +10,7 @@ from typing import Any
 from ..log import Contents, position
 from ..source import Chunk, as_text, parse_json
 from ..table import number
-from .captured import rank_in
+from .captured import rank_in, whole_lines
 from .stream_blocks import read_blocks
 
 NAME = "DLLogger JSON stream"
@@ -22,7 +22,7 @@ _REMAINS = re.compile(r'\x00|\}\}\s*$|"(?:type|step|data)": |^(?:DLLL\b|DL{0,2}\
 
 
 def read(chunks: Iterable[Chunk], contents: Contents) -> None:
-    for chunk in chunks:
+    for chunk in whole_lines(chunks):
         for index in read_blocks(chunk, contents):
             _read_line(as_text(chunk.lines[index]), chunk.first_line + index, contents)
 
