@@ -69,10 +69,11 @@ class MpichJoiner(LineJoiner):
     def _tags(self, line: str) -> list[re.Match[str]]:
         if not (first := self.TAG.match(line)):
             return []
-        tags, waiting = [first], set(self._unfinished)
+        tags, interrupted = [first], set()
         for tag in self.TAG.finditer(line, first.end()):
             before = tags[-1]
-            if (tag[1] in waiting and tag[1] != before[1]) or not self._is_text(tag, before):
-                waiting.add(before[1])
+            resumes = tag[1] != before[1] and (tag[1] in self._unfinished or tag[1] in interrupted)
+            if resumes or not self._is_text(tag, before):
+                interrupted.add(before[1])
                 tags.append(tag)
         return tags
