@@ -54,8 +54,11 @@ class KerasPass:
             self._probe = KerasProbe(model, mode, settings.samples, self._probe_failed)
             self._probe.attach(with_stamps=settings.breakdown)
         if settings.breakdown and mode == keys.TRAIN:
+            from .stamps import has_gpu
+
             stopwatch = Stopwatch(is_distributed=self._is_distributed)
-            self._timer = vars(model)["train_function"] = TimedFunction(model.train_function, stopwatch)
+            self._timer = TimedFunction(model.train_function, stopwatch, has_gpu=has_gpu())
+            vars(model)["train_function"] = self._timer
 
     def detach(self) -> None:
         if self._probe:

@@ -10,6 +10,7 @@ import math
 import weakref
 from typing import Any, Callable, NamedTuple
 
+import msgspec
 import tensorflow as tf
 
 from ..core import keys
@@ -35,7 +36,7 @@ class Layout(NamedTuple):
     no_communication: str | None
 
 
-class Step(NamedTuple):
+class Step(msgspec.Struct):  # built in C, unlike a named tuple
     values: dict[str, Any]
     samples: float | None
     stamps: list[float]
@@ -47,15 +48,8 @@ class _Table:
 
     def __init__(self, layout: Layout, width: int, depth: int, on_host: bool) -> None:
         self.layout, self.width, self.depth = layout, width, depth
-        self.vector = (HostVector if on_host else DeviceVector)(1 + width * depth)
+        self.vector = HostVector(width) if on_host else DeviceVector(width, depth)
         self.seen = 0.0
-
-    def append(self, row: list[Any]) -> None:
-        old = self.vector.traced()
-        if self.depth == 1:
-            self.vector.write(stamps.packed([old[0] + 1, *row]))
-        else:
-            self.vector.write(tf.concat([old[:1] + 1, old[1 + self.width :], stamps.packed(row)], 0))
 
     def new_rows(self) -> list[list[float]]:
         vector = self.vector.read()
@@ -189,7 +183,7 @@ class KerasProbe:
         key = (layout, self._depth, on_host, replica if isinstance(replica, int) else 0)
         if key not in self._tables:
             self._tables[key] = _Table(layout, len(row), self._depth, on_host)
-        self._tables[key].append(row)
+        self._tables[key].vector.append(stamps.packed(row))
 
     def _count(self, data: Any) -> Any:
         if self._counter:

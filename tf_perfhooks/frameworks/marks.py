@@ -33,9 +33,9 @@ def mark(part: str, tensors: Any) -> None:
             raise ValueError(f"mark({part!r}, ...) needs the tensors that end the part")
         if part not in _vectors:
             vector = _vectors[part] = HostVector(1)
-            loop_step.graph_marks[part] = lambda: vector.read()[0]
+            loop_step.graph_marks[part] = lambda: vector.read()[1]
         with tf.name_scope(stamps.SCOPE):
             # Marks on the same tensors must not swap, or the later part would get the earlier one's time.
             ops = tf.compat.v1.get_default_graph().get_operations()
             earlier = [op for op in ops if op.type == "Timestamp" and stamps.SCOPE in op.name]
-            _vectors[part].write(stamps.stamp_when_ready(ready, earlier[-1:])[None])
+            _vectors[part].append(stamps.stamp_when_ready(ready, earlier[-1:])[None])

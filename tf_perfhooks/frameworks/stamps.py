@@ -56,7 +56,7 @@ def leading_dimension(tensor: Any) -> Any:
     if tensor.shape.rank is None:
         return tf.concat([tf.shape(tensor), [-1]], 0)[0]
     length = tf.compat.dimension_value(tensor.shape[0])
-    return tf.shape(tensor)[0] if length is None else length
+    return tf.unstack(tf.shape(tensor))[0] if length is None else length  # cheaper than a slice
 
 
 def packed(numbers: Iterable[Any]) -> Any:
