@@ -217,7 +217,8 @@ def loop(folder):
 
 def importing(folder):
     def running(source):
-        return stepping(lambda: subprocess.run([sys.executable, "-c", source], check=True), 1)
+        command = [sys.executable, "-S", "-c", source]  # a site's hooks may import what we need beforehand
+        return stepping(lambda: subprocess.run(command, check=True, cwd=Path(__file__).parents[1]), 1)
 
     times = take_turns({"bare": running("pass"), "ours": running("import tf_perfhooks")}, 20)
     print(
