@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import gc
 import importlib
 import math
@@ -267,6 +268,43 @@ def test_a_delay_falls_in_its_own_part(keras, callback, tmp_path, part):
     medians = {name: np.median(column(tmp_path, f"{name}_time")) for name in delays}
     assert medians == pytest.approx(delays, abs=0.015)
     assert set(column(tmp_path, "communication_time")) == {None}
+
+
+@pytest.mark.parametrize("call, mode, prefix", [("fit", "train", ""), ("evaluate", "test", "eval_")])
+def test_a_wrapper_of_the_models_function_is_kept(keras, callback, tmp_path, call, mode, prefix):
+    model, calls = dropout_model(keras), []
+    getattr(model, f"make_{mode}_function")()
+    function = getattr(model, f"{mode}_function")
+
+    @functools.wraps(function)
+    def counting(batches):
+        results = function(batches)
+        calls.append(mode)
+        return results
+
+    setattr(model, f"{mode}_function", counting)
+    getattr(model, call)(*data(), callbacks=[callback()], verbose=0)
+    assert len(calls) == 4
+    assert getattr(model, f"{mode}_function") is counting
+    assert column(tmp_path, f"{prefix}samples", 3 if prefix else 2) == [32, 32, 32, 4]
+
+
+def test_a_step_on_a_gpu_lasts_until_its_results_are_ready(keras, callback, tmp_path, monkeypatch):
+    class Launched:
+        device = "/job:localhost/replica:0/task:0/device:GPU:0"
+
+        def numpy(self):
+            time.sleep(0.05)
+            return np.float32(1)
+
+    class OnGpu(keras.callbacks.Callback):
+        def on_train_begin(self, logs=None):
+            function = self.model.train_function
+            self.model.train_function = lambda batches: {**function(batches), "loss": Launched()}
+
+    monkeypatch.setattr("tf_perfhooks.frameworks.stamps.has_gpu", lambda: True)
+    dropout_model(keras).fit(*data(), callbacks=[OnGpu(), callback()], verbose=0)
+    assert min(column(tmp_path, "compute_time")) >= 0.05
 
 
 def test_histograms_of_the_weights(keras, callback, tmp_path):

@@ -94,7 +94,7 @@ class KerasProbe:
         probed_step.perfhooks_probe = self  # type: ignore[attr-defined]
         vars(model)[self._method] = probed_step  # past Keras's tracking of attributes
         function = getattr(model, f"{_METHODS[self._mode]}_function")
-        if hasattr(model, "_make_function") and self._mode != keys.PREDICT and _is_untraced(function):
+        if hasattr(model, "_make_function") and self._mode != keys.PREDICT and _can_be_remade(function):
             getattr(model, f"make_{_METHODS[self._mode]}_function")(force=True)  # Keras 3 has bound the step
 
     def detach(self) -> None:
@@ -207,6 +207,12 @@ def _stamp_arrival(data: Any) -> tuple[Any, list[Any]]:
     with tf.control_dependencies([arrived.op]):
         gated = tf.nest.map_structure(lambda x: tf.identity(x) if isinstance(x, tf.Tensor) else x, data)
     return gated, [asked, arrived]
+
+
+def _can_be_remade(function: Any) -> bool:
+    """Making it again would drop a wrapper of the user's, whose `__module__` may be copied from Keras's."""
+    home = getattr(function, "__globals__", {}).get("__name__", "")
+    return home.startswith("keras.") and _is_untraced(function)
 
 
 def _is_untraced(function: Any, depth: int = 4) -> bool:
