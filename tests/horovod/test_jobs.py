@@ -67,7 +67,8 @@ def test_weights_are_the_same_with_and_without(job):
 
 
 def test_ranks_may_stop_at_different_steps_and_their_real_samples_are_summed(job):
-    assert read_log(job / "uneven").summary()["throughput"]["value"] == (4 + 5 + 6 + 7) / 0.5
+    summary = read_log(job / "uneven").summary()
+    assert (summary["missing_ranks"], summary["throughput"]["value"]) == ([], (4 + 5 + 6 + 7) / 0.5)
 
 
 def test_a_backend_that_every_rank_constructs_holds_rank_0s_records(job):

@@ -163,12 +163,14 @@ def test_logging_from_a_signal_handler(tmp_path):
             if step in (1, 200):
                 signal.signal(signal.SIGALRM, handle)
                 signal.setitimer(signal.ITIMER_REAL, *((0.002, 0.002) if step == 1 else (0,)))
+            while calls < (step - 1) // 20:
+                pass
             sum(range(2000))
     """
     assert_whole(tmp_path, python(loop(setup), tmp_path).stderr, warnings=0)
     last = records(tmp_path)[-1]["data"]
     assert (last["steps"], last["loss"]) == (200, 100.5)
-    assert last["calls"] > 1
+    assert last["calls"] >= 9
 
 
 def test_a_wall_clock_that_jumps(tmp_path):

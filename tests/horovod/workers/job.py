@@ -43,8 +43,9 @@ for name, is_watched in (("keras with", True), ("keras without", False), ("keras
 copy = JSONStreamBackend(Verbosity.VERBOSE, f"{folder}/copy.json")
 now = 0.0
 with Profiler(f"{folder}/uneven", warmup_steps=0, backends=[copy], clock=lambda: now) as profiler:
-    hvd.allreduce(tf.Variable(1.0))
-    for _ in profiler.steps([tf.zeros(4 + hvd.rank())] * (10 + hvd.rank())):
+    for step, _ in enumerate(profiler.steps([tf.zeros(4 + hvd.rank())] * (10 + hvd.rank()))):
+        if step < 10:  # meeting within steps is what makes the ranks' wall-clock spans overlap
+            hvd.allreduce(tf.Variable(1.0))
         now += 0.5
         profiler.log(loss=float(hvd.rank()))
 
