@@ -133,7 +133,7 @@ def _frame_column(table: Table, key: str) -> Array:
     elif len(table.series(key)[0]) == logged:
         return table.column(key)
     else:
-        column = objects([None] * len(table))
+        column = objects([np.nan] * len(table))
     for rows, values in pieces:
         column[rows] = values
     return column
