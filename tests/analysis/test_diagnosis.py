@@ -71,6 +71,15 @@ def test_waiting_is_not_blamed_on_the_network_where_a_rank_is_missing(tmp_path):
     summary = read_log(tmp_path).summary()
     assert (summary["missing_ranks"], summary["diagnosis"]["straggler"]) == ([1], None)
     assert "may be waiting for a rank" in summary["diagnosis"]["finding"]
+    assert summary["diagnosis"]["advice"].startswith("Rule out a slow rank")
+
+
+def test_a_job_of_one_rank_waits_for_no_other(tmp_path):
+    parts = {"input_time": 0.0, "compute_time": 0.25, "communication_time": 0.75, "host_time": 0.0}
+    RankFile(tmp_path).train([1.0] * 20, **parts).end()
+    diagnosis = read_log(tmp_path).summary()["diagnosis"]
+    assert diagnosis["finding"] == "communication, 75% of the step; then compute, 25%."
+    assert diagnosis["advice"].startswith("Communicate less")
 
 
 def test_without_communication_times_a_late_batch_still_shows(tmp_path):

@@ -13,9 +13,10 @@ _WORTH_A_WORD = 0.15
 _ADVICE = {
     "input": "Speed up the input pipeline: map in parallel, cache what repeats, and prefetch last.",
     "compute": "Make the model's step cheaper: try mixed precision, XLA or a larger batch.",
-    "communication": ("Communicate less: try a larger batch, backward_passes_per_step or fp16 compression."),
+    "communication": "Communicate less: try a larger batch, backward_passes_per_step or fp16 compression.",
     "host": "Do less in Python between steps: checkpoint, write summaries and run callbacks less often.",
 }
+_MISSING_RANK_ADVICE = "Rule out a slow rank first: profile every rank, and read their files from one folder."
 _STRAGGLER_ADVICE = {
     "input": "Check rank {rank}'s data: its shard, its storage, and the cores that its input pipeline gets.",
     "compute": "Check rank {rank}'s device: throttling, another process on it, or larger batches.",
@@ -38,7 +39,7 @@ def diagnose(job: Job, summary: dict[str, Any], late: Lateness | None) -> dict[s
     part, *others = sorted(shares, key=lambda part: -shares[part])
     if shares[part] < 1 - sum(shares.values()):
         return "Most of the step is in parts that could not be told apart."
-    known_ranks = len(late.by_rank) if late else 0
+    known_ranks = len(late.by_rank) if late else 1
     finding = f"{part}, {shares[part]:.0%} of the step"
     if part == "compute" and job.world_size > 1 and "communication" not in shares:
         finding += ", with communication, which could not be told apart"
@@ -52,13 +53,14 @@ def diagnose(job: Job, summary: dict[str, Any], late: Lateness | None) -> dict[s
             if known_ranks == job.world_size
             else f". None of the {known_ranks} known ranks is steadily late"
         )
+    may_be_waiting = part == "communication" and job.missing_ranks
     return {
         "bottleneck": part,
         "straggler": None,
         # Compute is the work itself, so its removal is no goal.
         "best_throughput": None if part == "compute" else _without(shares[part], throughput),
         "finding": f"{finding}.",
-        "advice": _ADVICE[part],
+        "advice": _MISSING_RANK_ADVICE if may_be_waiting else _ADVICE[part],
     }
 
 
