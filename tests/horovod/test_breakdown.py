@@ -56,7 +56,8 @@ def test_under_accumulation_every_batch_counts_and_every_fourth_communicates(fol
     assert column(folder / "accumulation", "samples") == [8] * 44
     typical = np.median(times(folder / "accumulation", 0, "communication").reshape(-1, 4), axis=0)
     assert typical[:3].max() < 0.2 * DELAY < 3 * DELAY < typical[3]
-    assert np.median(times(folder / "accumulation", 1, "compute")) == pytest.approx(DELAY, rel=0.2)
+    quick, slow = (np.median(times(folder / "accumulation", rank, "compute")) for rank in (0, 1))
+    assert slow - quick == pytest.approx(DELAY, rel=0.2)
 
 
 def test_weights_are_identical_with_and_without(folder):

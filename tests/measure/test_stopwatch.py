@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support import Clock
 from tf_perfhooks.measure import stopwatch
 
 NAN = math.nan
@@ -35,6 +36,23 @@ def test_stamps_split_the_call(stamps, expected):
 
 def test_on_one_device_the_rest_is_compute():
     assert parts((NAN, 102, NAN, NAN), is_distributed=False) == (2, 8, None, 10)
+
+
+def test_a_thread_that_is_preempted_between_reading_two_clocks_keeps_its_parts(monkeypatch):
+    clock, pauses = Clock(), iter([3])
+
+    def read():
+        now = clock()
+        clock.advance(next(pauses, 0))
+        return now
+
+    monkeypatch.setattr(stopwatch, "time", read)
+    monkeypatch.setattr(stopwatch, "perf_counter", read)
+    watch = stopwatch.Stopwatch(is_distributed=True)
+    watch.call(clock.advance, 10)
+    waited, compute, exchanged, busy = watch.parts((NAN, 5, 8, 12))
+    assert (waited, exchanged) == (2, 4)
+    assert waited + compute + exchanged == busy
 
 
 @given(st.tuples(*[st.floats(99.9995, 110.0005)] * 4))

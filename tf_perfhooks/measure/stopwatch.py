@@ -20,7 +20,8 @@ class Stopwatch:
         self._busy: float | None = None
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        self._started, start = time(), perf_counter()
+        # In this order, a pause between the two reads can't leave the call's last stamps beyond its end.
+        start, self._started = perf_counter(), time()
         result = function(*arguments)
         self._busy = perf_counter() - start
         return result
