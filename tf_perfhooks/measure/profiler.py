@@ -56,6 +56,7 @@ class Profiler(Attachment):
         flops_per_sample: float | None = None,
         peak_flops: float | None = None,
         system_interval: float | None = 5.0,
+        hang_after: float | None = None,
         sync: bool | Callable[[], Any] = False,
         clock: Callable[[], float] | None = None,
         **unknown: object,

@@ -56,6 +56,8 @@ class Segment:
         self.lap_start: float | None = None
         self.paused = 0.0
         self.metric_names: set[str] = set()
+        #: The part of the step that is running now, or None where that can't be told. Any thread may ask.
+        self.phase: Callable[[], str | None] = lambda: None
         self._clock = clock
         self._explained: set[str] = set()
         self._left_out = self._suspended_at = 0.0

@@ -34,6 +34,7 @@ class Settings:
     flops_per_sample: float | None
     peak_flops: float | None
     system_interval: float | None
+    hang_after: float | None
     histograms_every: int | None = None
 
     @classmethod
@@ -52,7 +53,7 @@ class Settings:
         for name in ("batch_size", "world_size", "histograms_every"):
             if getattr(self, name) is not None:
                 setattr(self, name, whole_number(name, getattr(self, name), least=1))
-        for name in ("flops_per_sample", "peak_flops", "system_interval"):
+        for name in ("flops_per_sample", "peak_flops", "system_interval", "hang_after"):
             value = getattr(self, name)
             if value is not None and not (
                 isinstance(value, numbers.Real) and 0 < float(value) < float("inf")

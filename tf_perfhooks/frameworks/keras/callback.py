@@ -52,6 +52,7 @@ class ProfilerCallback(Attachment):
         flops_per_sample: float | None = None,
         peak_flops: float | None = None,
         system_interval: float | None = 5.0,
+        hang_after: float | None = None,
         histograms_every: int | None = None,
         **unknown: object,
     ) -> None:

@@ -81,6 +81,7 @@ class ProfilerHook(Attachment, _v1.train.SessionRunHook):  # type: ignore[misc, 
         flops_per_sample: float | None = None,
         peak_flops: float | None = None,
         system_interval: float | None = 5.0,
+        hang_after: float | None = None,
         histograms_every: int | None = None,
         **unknown: object,
     ) -> None:
