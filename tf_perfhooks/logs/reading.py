@@ -123,6 +123,8 @@ class LogReader:
             runs.append(
                 RunLog(self.path, number, len(jobs), ranks, job.segments, beside[lead], notes + alone, paths)
             )
+        for previous, run in zip(runs, runs[1:]):
+            run.previous = previous
         return runs
 
 

@@ -33,6 +33,8 @@ class RunLog:
     notes: list[str]
     #: Every file that was opened, whether or not it is of this run. Empty for stdin.
     files: list[Path]
+    #: The run that began before this one in the same log.
+    previous: RunLog | None = None
 
     def __repr__(self) -> str:
         return f"<Run {self.number} of {self.runs} in {self.path}>"
@@ -40,6 +42,14 @@ class RunLog:
     @property
     def lead(self) -> RankRun:
         return self.ranks[0]
+
+    @property
+    def earlier(self) -> list[RunLog]:
+        """The runs before this one, from the first."""
+        found = [self]
+        while run := found[-1].previous:
+            found.append(run)
+        return found[:0:-1]
 
     @property
     def parameters(self) -> keys.Data:
