@@ -217,7 +217,8 @@ def estimator_call() -> tuple[str, Any, FrameType] | None:
     None in a session that the user has made, even from within an Estimator's hook.
     """
     maker = next(callers("__init__"), None)
-    while maker is not None and maker.f_globals.get("__name__", "").startswith("tensorflow.python."):
+    between = ("tensorflow.python.", "tf_perfhooks.")  # `perfhooks run` wraps the session's `__init__`
+    while maker is not None and maker.f_globals.get("__name__", "").startswith(between):
         maker = maker.f_back
     if maker is not None and maker.f_globals.get("__name__", "").startswith("tensorflow_estimator"):
         for frame in callers("train", "evaluate", "predict"):
@@ -276,6 +277,12 @@ def keep_batches_in_order(callback_list: Any) -> None:
     """On JAX and torch, Keras 3 may end batches on a pool of threads."""
     if hasattr(callback_list, "_async_train"):
         callback_list._async_train = callback_list._async_test = callback_list._async_predict = False
+
+
+def call_batch_hooks(callback_list: Any) -> None:
+    """Keras 2 decides when it makes the list whether to call any."""
+    for mode in ("train", "test", "predict"):
+        setattr(callback_list, f"_should_call_{mode}_batch_hooks", True)
 
 
 def optimizer_iterations(optimizer: Any) -> Any:
