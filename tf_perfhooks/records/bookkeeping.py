@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Optional, Union
 import msgspec
 
 from . import keys
+from .health import EVENTS, Death, ProcessInfo, Recovery, Stall
 from .keys import Data
 
 _Size = Annotated[int, msgspec.Meta(gt=0, le=1 << 20)]
@@ -109,7 +110,7 @@ class RunFinal(msgspec.Struct):
         return keys.PARAMETER, {keys.RUN_FINAL: True}
 
 
-Bookkeeping = Union[RunHeader, SegmentInit, Span, Unmeasured, RunFinal]
+Bookkeeping = Union[RunHeader, SegmentInit, Span, Unmeasured, RunFinal, ProcessInfo, Stall, Recovery, Death]
 
 
 def read_bookkeeping(data: Mapping[str, Any]) -> Optional[Bookkeeping]:
@@ -125,4 +126,7 @@ def read_bookkeeping(data: Mapping[str, Any]) -> Optional[Bookkeeping]:
         return msgspec.convert(data[keys.SPAN], Span)
     if keys.UNMEASURED in data:
         return msgspec.convert({"reasons": data[keys.UNMEASURED]}, Unmeasured)
+    for key in EVENTS.keys() & data.keys():
+        event: Bookkeeping = msgspec.convert(data[key], EVENTS[key])
+        return event
     return RunFinal() if keys.RUN_FINAL in data else None

@@ -41,7 +41,8 @@ SEGMENT_INIT = "segment_init"
 SPAN = "span"
 UNMEASURED = "unmeasured"
 RUN_FINAL = "run_final"
-BOOKKEEPING = (SEGMENT_INIT, SPAN, UNMEASURED, RUN_FINAL)
+PROCESS, STALL, RECOVERY, DEATH = "run_process", "run_stall", "run_recovery", "run_death"
+BOOKKEEPING = (SEGMENT_INIT, SPAN, UNMEASURED, RUN_FINAL, PROCESS, STALL, RECOVERY, DEATH)
 
 TRAIN, EVAL, PREDICT = "train", "eval", "predict"
 PREFIXES = {TRAIN: "", EVAL: "eval_", PREDICT: "predict_"}
