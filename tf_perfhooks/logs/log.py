@@ -35,6 +35,9 @@ class ParameterRecord(NamedTuple):
     writer: Writer
 
 
+WriterRecords = tuple[list[ParameterRecord], list[tuple[Level, Block]]]
+
+
 def level_of(step: Any) -> Level:
     if type(step) is list:
         return len(step) if all(map(_is_number, step)) else LABEL
@@ -61,13 +64,15 @@ class RankRecords:
 
     def __init__(self) -> None:
         self.parameter_records: list[ParameterRecord] = []
+        #: What a follower keeps of the last runs that seem to be over, in case they write again.
+        self.set_aside: dict[Writer, WriterRecords] = {}
         self.metadata: defaultdict[Writer, dict[str, keys.Data]] = defaultdict(dict)
-        self._blocks: list[tuple[Writer, Level, Block]] = []
+        self.flushed: list[tuple[Writer, Level, Block]] = []
         self._waiting: defaultdict[tuple[Any, ...], list[tuple[Any, ...]]] = defaultdict(list)
         self._count = 0
 
     def __bool__(self) -> bool:
-        return bool(self.parameter_records or self._blocks or self._waiting or self.metadata)
+        return bool(self.parameter_records or self.flushed or self._waiting or self.metadata)
 
     def describe(self, metric: str, metadata: keys.Data, writer: Writer = None) -> None:
         """A metric's name says nothing of its unit or format, so they are masked apart from it."""
@@ -86,11 +91,11 @@ class RankRecords:
             self.flush()
 
     def add_block(self, level: Level, block: Block, writer: Writer) -> None:
-        self._blocks.append((writer, level, masked_block(block)))
+        self.flushed.append((writer, level, masked_block(block)))
 
     def blocks(self) -> list[tuple[Writer, Level, Block]]:
         """All but the PARAMETER records. Those that wait for a full batch go on waiting."""
-        blocks = self._blocks[:]
+        blocks = self.flushed[:]
         for (writer, level, names, types), records in self._waiting.items():
             positions, times, steps, *values = zip(*records)
             if level == NUMBER or isinstance(level, int):
@@ -103,7 +108,7 @@ class RankRecords:
         return blocks
 
     def flush(self) -> None:
-        self._blocks, self._count = self.blocks(), 0
+        self.flushed, self._count = self.blocks(), 0
         self._waiting.clear()
 
 

@@ -12,6 +12,7 @@ from .grouping.merging import continued_runs, evaluators_by_lead, merge
 from .grouping.splitting import split_runs
 from .log import TRAINING, ParsedFile
 from .rank import RankRun
+from .recent import Window
 from .run import RunLog
 from .source import COMPRESSED_SUFFIXES
 
@@ -73,8 +74,9 @@ def log_files(folder: Path) -> list[Path]:
 class LogReader:
     """Follows a file or a folder that may still grow."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = os.fspath(path)
+    def __init__(self, path: str | os.PathLike[str], *, recent: bool = False) -> None:
+        """With `recent`, the runs have only their start and their last records, however long they get."""
+        self.path, self._is_recent = os.fspath(path), recent
         self._files: dict[str, LogFile] = {}
 
     def read(self, *, final: bool = False) -> list[RunLog]:
@@ -88,11 +90,13 @@ class LogReader:
             raise NotALog(
                 f"{self.path} holds no dllogger.json. Give the folder that does, or the log file itself."
             )
-        self._files = {path: self._files.get(path) or LogFile(path) for path in paths}
+        window = Window.for_one_of(len(paths)) if self._is_recent else None
+        self._files = {path: self._files.get(path) or LogFile(path, window) for path in paths}
         ranks: list[ParsedFile] = []
         evaluators: list[RankRun] = []
         notes = []
         for path, file in self._files.items():
+            file.window = window
             try:
                 contents = file.read(final=final)
             except NotALog as error:  # a rank that died before its first record

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
-from typing import Any, Callable
+from typing import IO, Any, Callable
 
 from xopen import xopen
 
@@ -21,8 +21,9 @@ _HEAD = 256
 class Source:
     """A path, or stdin for `-`."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str, skim: Callable[[IO[bytes]], bytes] | None = None) -> None:
+        """`skim` may move the file forward before it is first read, and give a part of what it passed."""
+        self.path, self._skim = path, skim
         self.name = "stdin" if path == "-" else path
         #: Whether it is compressed, and cut short or damaged. It is read as far as it goes.
         self.cut = False
@@ -38,6 +39,9 @@ class Source:
                 file.raw.name = ""  # or xopen would trust the name over the content
                 self._inode = os.fstat(file.fileno()).st_ino
                 self._head = file.peek()[:_HEAD]
+                if self._skim and not self._offset and (passed := self._skim(file)):
+                    self._offset = file.tell()
+                    yield passed
             if self._offset:
                 file.seek(self._offset)
             stream = file if self._offset else xopen(file, "rb", threads=0)

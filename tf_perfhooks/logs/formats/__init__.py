@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...core.errors import InputError
 from ..log import ParsedFile
+from ..recent import Window, forget
 from ..source import CHUNK, Source
 from ..text import Chunk, LineSplitter
 from . import nvlog_document, nvlog_lines, stdout, stream
@@ -50,6 +51,10 @@ class FileParser:
                 contents.unfinished_line = contents.damaged.pop()
             self._reader.close(max(rest.first_line - (not rest.lines[0]), 1))
 
+    def forget(self, window: Window) -> None:
+        if self._reader:
+            forget(self._reader.contents, window)
+
     def result(self) -> ParsedFile:
         if self._reader is None:
             raise NotALog(f"{self.name} {self._problem}")
@@ -82,16 +87,21 @@ class FileParser:
 class LogFile:
     """A file, or stdin for `-`. Each `read` parses only the bytes that are new."""
 
-    def __init__(self, path: str) -> None:
-        self._source = Source(path)
+    def __init__(self, path: str, window: Window | None = None) -> None:
+        """With a `window`, only the recent records are kept."""
+        self.window = window
+        self._source = Source(path, window and window.skim)
         self._parser = FileParser(self._source.name)
 
     def read(self, *, final: bool) -> ParsedFile:
         try:
             if self._source.was_rewritten():
-                self._source, self._parser = Source(self._source.path), FileParser(self._source.name)
+                self._source = Source(self._source.path, self.window and self.window.skim)
+                self._parser = FileParser(self._source.name)
             for piece in self._source.pieces():
                 self._parser.feed(piece)
+                if self.window:
+                    self._parser.forget(self.window)
         except OSError as error:
             raise InputError(f"{self._source.name}: {error.strerror or error}") from error
         if final:

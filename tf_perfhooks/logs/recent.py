@@ -1,0 +1,175 @@
+"""Keeps a log that is being followed small: its old records are dropped, and a huge file's are never read."""
+
+from __future__ import annotations
+
+import os
+import re
+from bisect import bisect_left
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from itertools import chain
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from ..records import keys
+from .dlll import PREFIX
+from .log import TRAINING, Level, ParameterRecord, ParsedFile, RankRecords, Writer, WriterRecords
+from .source import CHUNK
+from .table import Block
+
+_RUN_ID = re.compile(rb'^DLLL \{[^{]*"run_id": "(\w+)", "type"', re.MULTILINE)
+_TRAINING_START = re.compile(rb'\{"segment_init": ?\{[^{}\n]*"mode": ?"train"')
+_BYTES_A_STEP = 600
+_PAGE = 1 << 16
+#: How many records are kept of each kind that is no training step or system sample.
+_FEW = 2
+_DAMAGED_LINES = 100
+
+
+class Window(NamedTuple):
+    """How much of one file is kept."""
+
+    #: Of training steps, and of system samples.
+    rows: int
+    #: How many bytes may be searched for the start of the last training segment.
+    search: int
+
+    @classmethod
+    def for_one_of(cls, files: int) -> Window:
+        """The more files there are, the less of each."""
+        return cls(min(max(32_768 // files, 64), 2048), (1 << 28) // files)
+
+    def skim(self, file: IO[bytes]) -> bytes:
+        """Moves to the last steps of a large file of the profiler's, and gives the lines that they need.
+
+        Those are the start of their run, and the start of their segment.
+        """
+        tail = os.fstat(file.fileno()).st_size - max(self.rows * _BYTES_A_STEP, _PAGE)
+        found = b""
+        if tail > 2 * _PAGE and file.read(len(PREFIX)) == PREFIX.encode() and (run := _run_at(file, tail)):
+            low, high = 0, tail if _run_at(file, 0) != run else 0
+            while high - low > _PAGE // 16:
+                middle = (low + high) // 2
+                low, high = (low, middle) if _run_at(file, middle) == run else (middle, high)
+            found = _lines(file, low, tail)
+            done = file.tell()
+            if segment := _last_training_start(file, max(done, tail - self.search), tail):
+                found += _lines(file, max(segment - 1024, done - 1), tail)
+                done = file.tell()
+            _go_to_line(file, max(tail, done) - 1)
+        else:
+            file.seek(0)
+        return found
+
+
+def _go_to_line(file: IO[bytes], offset: int) -> None:
+    """To the first line that starts after `offset`, or to the file's start for 0."""
+    file.seek(offset)
+    if offset:
+        file.readline()
+
+
+def _lines(file: IO[bytes], start: int, stop: int) -> bytes:
+    _go_to_line(file, start)
+    return file.read(max(min(_PAGE, stop - file.tell()), 0)) + file.readline()
+
+
+def _run_at(file: IO[bytes], offset: int) -> bytes | None:
+    _go_to_line(file, offset)
+    return next((found[1] for _ in range(4) if (found := _RUN_ID.match(file.readline()))), None)
+
+
+def _last_training_start(file: IO[bytes], start: int, stop: int) -> int | None:
+    for end in range(stop, start, -CHUNK):
+        offset = file.seek(max(end - CHUNK, start))
+        if found := list(_TRAINING_START.finditer(file.read(end - offset + 1024))):
+            return offset + found[-1].start()
+    return None
+
+
+def forget(contents: ParsedFile, window: Window) -> None:
+    """Keeps the runs that have written since the last one began, with the last records of each kind."""
+    del contents.damaged[:-_DAMAGED_LINES]
+    for records in contents.ranks.values():
+        records.flush()
+        _forget(records, window.rows)
+
+
+def _forget(records: RankRecords, rows: int) -> None:
+    begin = max(
+        (each.position for each in records.parameter_records if keys.RUN_INIT in each.data), default=0
+    )
+    by_writer: defaultdict[Writer, WriterRecords] = defaultdict(lambda: ([], []))
+    for record in records.parameter_records:
+        by_writer[record.writer][0].append(record)
+    for writer, level, block in records.flushed:
+        by_writer[writer][1].append((level, block))
+    records.parameter_records, records.flushed = [], []
+    for writer, (parameters, blocks) in by_writer.items():
+        last = max([each.position for each in parameters] + [block.position[-1] for _, block in blocks])
+        earlier = records.set_aside.pop(writer, ([], []))
+        # Where lines don't name their run, each run ends where the next begins.
+        kept = _recent(earlier[0] + parameters, earlier[1] + blocks, rows, since=0 if writer else begin)
+        if last < begin:
+            records.set_aside[writer] = kept
+        else:
+            records.parameter_records += kept[0]
+            records.flushed += [(writer, level, block) for level, block in kept[1]]
+    records.parameter_records.sort(key=lambda each: each.position)
+    for writer in list(records.set_aside)[:-_FEW]:
+        del records.set_aside[writer]
+        records.metadata.pop(writer, None)
+
+
+def _recent(
+    parameters: list[ParameterRecord], blocks: list[tuple[Level, Block]], rows: int, since: int
+) -> WriterRecords:
+    by_kind: defaultdict[tuple[object, bool], deque[ParameterRecord]] = defaultdict(
+        lambda: deque(maxlen=_FEW)
+    )
+    for record in parameters:
+        kind, value = next(iter(record.data.items()), (None, None))
+        if record.position >= since:
+            by_kind[kind, isinstance(value, dict) and value.get("mode") == keys.TRAIN].append(record)
+    starts = [each.position for each in by_kind[keys.SEGMENT_INIT, True]]
+    by_level: defaultdict[Level, list[Block]] = defaultdict(list)
+    for level, block in blocks:
+        by_level[level].append(block)
+    kept = []
+    for level, found in by_level.items():
+        count = rows if level in (TRAINING, keys.SYSTEM) else _FEW
+        kept += [
+            (level, each) for each in _last_rows(found, count, starts if level == TRAINING else [], since)
+        ]
+    return sorted(chain.from_iterable(by_kind.values()), key=lambda each: each.position), kept
+
+
+def _last_rows(blocks: list[Block], count: int, starts: Sequence[int], since: int) -> list[Block]:
+    """One block for each shape. A segment's first step stays too, since ranks are aligned by it."""
+    positions = sorted(position for block in blocks for position in block.position.tolist())
+    oldest = max(positions[-count:][0], since, *starts[:1])
+    firsts = {
+        positions[index] for start in starts if (index := bisect_left(positions, start)) < len(positions)
+    }
+    by_shape: defaultdict[tuple[Any, ...], list[Block]] = defaultdict(list)
+    for block in sorted(blocks, key=lambda block: int(block.position[0])):
+        types = [values if values is None else values.dtype.char for values in block.columns.values()]
+        by_shape[(*block.columns, *types)].append(block)
+    found = []
+    for alike in by_shape.values():
+        position = np.concatenate([block.position for block in alike])
+        is_kept = position >= oldest
+        for first in firsts:
+            is_kept |= position == first
+        if len(alike) == 1 and is_kept.all():
+            found += alike
+        elif len(rows := np.flatnonzero(is_kept)):
+            rows = rows[position[rows].argsort()]
+            time, step = (np.concatenate(each)[rows] for each in zip(*(block[1:3] for block in alike)))
+            columns = {
+                key: None if values is None else np.concatenate([each.columns[key] for each in alike])[rows]
+                for key, values in alike[0].columns.items()
+            }
+            found.append(Block(position[rows], time, step, columns))
+    return found
