@@ -83,6 +83,8 @@ class ProcessInfo(_Event):
     interval: Optional[float]
     #: As the user gave it.
     hang_after: Optional[float]
+    #: For `core.process.process_state`.
+    identity: Optional[str] = None
 
 
 class Stall(_Event):
