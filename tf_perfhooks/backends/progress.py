@@ -9,7 +9,7 @@ from typing import Any
 
 from ..core.shortening import LINE_LIMIT, Shortener
 from ..core.stats import rate
-from ..core.terminal import printable
+from ..core.terminal import print_to_stderr, printable
 from ..records import RecordKind, Step, keys, record_kind
 from ..records.bookkeeping import RunHeader, SegmentInit, read_bookkeeping
 from ..records.step import job_samples
@@ -58,7 +58,8 @@ class _Window:
 class _Printer:
     """Prints DLLogger's lines, with numbers rounded and columns that line up."""
 
-    def __init__(self) -> None:
+    def __init__(self, stderr: bool) -> None:
+        self._stderr = stderr
         self.units, self.step_width, self.is_beside_bar = {"progress": "%"}, 0, False
         self._widths: dict[str, int] = {}
         self._shortener = Shortener("stdout")
@@ -83,6 +84,9 @@ class _Printer:
                 self._widths[metric] = max(len(text) + 1, 3)
             words.append(f"{metric} : {text.rjust(self._widths[metric])} {unit}")
         line = printable(" ".join(words))
+        if self._stderr:
+            print_to_stderr("\n" * self.is_beside_bar + line)
+            return
         if self.is_beside_bar:  # Keras leaves the cursor at the end of its bar, and draws it again
             line = ("\r\x1b[K" if sys.stdout.isatty() else "\n") + line
         print_line(line, step, data)
@@ -97,13 +101,14 @@ class ProgressBackend(CopiedAsSettings, Backend):
     inline = True
     _OPEN_STATE = ("_printer", "_windows", "_training", "_shown")
 
-    def __init__(self, log_every: int = 10) -> None:
+    def __init__(self, log_every: int = 10, *, stderr: bool = False) -> None:
+        self._stderr = stderr
         super().__init__(Verbosity.DEFAULT)
         self._log_every = log_every
         self._reset()
 
     def _reset(self) -> None:
-        self._printer = _Printer()
+        self._printer = _Printer(self._stderr)
         self._windows: dict[str, _Window] = {}
         self._training: _Window | None = None
         self._shown: Mapping[str, Any] = {}

@@ -56,3 +56,14 @@ _stderr = _StderrOutbox(_Stderr(), lambda topic, message: None)  # there is nowh
 def when_stderr_is_free(write: Callable[[], None]) -> None:
     """Calls `write` now or, if stderr is blocked, once it takes text again."""
     _stderr.put(write)
+
+
+def print_to_stderr(text: str) -> None:
+    """Prints in one write, without raising or blocking."""
+
+    def write() -> None:
+        with suppress(Exception):
+            sys.stderr.write(f"{text}\n")
+            sys.stderr.flush()
+
+    when_stderr_is_free(write)

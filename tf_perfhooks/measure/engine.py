@@ -358,6 +358,11 @@ class Engine:
         segment.writer.log((), run.summary())
 
 
+def busy_engines() -> list[Engine]:
+    """Those that have a segment open, which no exception has ended."""
+    return [engine for segment, (engine, _) in list(_opened_by.items()) if not is_abandoned(segment)]
+
+
 def close_segment(segment: Segment, *, clean: bool, at: float | None = None) -> None:
     """Ends a segment, now or `at` an earlier time. A clean end of the outermost writes the summary."""
     if segment.is_open:

@@ -135,6 +135,11 @@ def is_abandoned(segment: Segment) -> bool:
 _recent: deque[LiveRun] = deque(maxlen=64)
 
 
+def has_runs() -> bool:
+    """Whether any profiler of this process has started a run."""
+    return bool(_recent)
+
+
 def runs_in(home: object) -> list[LiveRun]:
     """The runs in a folder that this thread may add to: its own first, and the latest first."""
     runs = [run for run in reversed(list(_recent)) if run.home == home and run.process == os.getpid()]
