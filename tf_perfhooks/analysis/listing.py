@@ -84,7 +84,7 @@ def _listed(run: RunLog) -> ListedRun:
         run=run.number,
         start=_start(run),
         model_name=summary.model_name,
-        status="complete" if summary.complete else "incomplete",
+        status=summary.status or "incomplete",
         steps=summary.steps,
         throughput=summary.throughput,
         loss_name=loss,

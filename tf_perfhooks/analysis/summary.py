@@ -16,6 +16,10 @@ from .figures.job import Job
 from .figures.lateness import lateness
 from .figures.wall_time import wall_time
 from .findings import Evidence, find_all, why_none
+from .goodput import goodput_of
+from .incidents import condition_of
+from .incidents.state import COMPLETE
+from .presentation.incident_text import wait_note
 from .summary_types import RankFigures, Summary
 
 _LISTED_LINES = 100
@@ -61,7 +65,13 @@ def _add_job(summary: Summary, job: Job, system: usage.SystemUse) -> None:
     summary.sections, summary.wall_time = usage.sections(job, record), wall_time(job)
     _add_metrics(summary, job, record)
     _revise_logged_summary(summary, job, record)
-    if summary.measured_steps:
+    summary.goodput = goodput_of(job.run)
+    condition = condition_of(job)
+    summary.status, summary.incident = condition.status, condition.incident
+    summary.notes += wait_note(condition)
+    if summary.incident and not summary.incident.was_sent_signal:
+        summary.unmeasured["diagnosis"] = "Advice on speed waits until the incident is dealt with."
+    elif summary.measured_steps:
         evidence = Evidence(job, summary, late)
         summary.diagnosis = next(find_all(evidence), None)
         if not summary.diagnosis:
@@ -121,6 +131,7 @@ def _revise_logged_summary(summary: Summary, job: Job, record: SummaryRecord) ->
 def _add_another_writers(summary: Summary, run: RunLog) -> None:
     """Such a log says nothing of warm-up or samples, so its own rate stands for its throughput."""
     lead, size = run.lead, run.lead.parameters.get("world_size")
+    summary.status = COMPLETE if summary.complete else None
     summary.world_size = size if type(size) is int else None
     summary.steps = max((len(lead.table(level)) for level in levels(lead, "steps")), default=0)
     summary.measured_steps = summary.steps

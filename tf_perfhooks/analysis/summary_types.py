@@ -11,6 +11,9 @@ from msgspec import Struct
 
 from ..records import Parts
 from .figures.intervals import Estimate
+from .figures.wall_time import WallTime
+from .goodput import Goodput
+from .incidents.state import Incident
 
 
 class Throughput:
@@ -94,31 +97,6 @@ class SystemMetric(Struct, omit_defaults=True):
     peak_rank: int | None = None
 
 
-class Stall(Struct):
-    step: int
-    seconds: float
-    cause: str | None
-
-
-class Stalls(Struct):
-    count: int
-    seconds: float
-    cause: str | None
-    steps: list[Stall]
-
-
-class WallTime(Struct, omit_defaults=True):
-    total: float
-    startup: float
-    warmup: float
-    training: float
-    eval: float
-    predict: float
-    paused: float
-    stalls: Stalls
-    rank: int | None = None
-
-
 class RankFigures(Struct):
     rank: int
     hostname: str | None = None
@@ -168,6 +146,8 @@ class Summary(Struct):
     run: int
     runs: int
     model_name: str | None
+    status: str | None = None
+    incident: Incident | None = None
     world_size: int | None = None
     steps: int = 0
     measured_steps: int = 0
@@ -190,6 +170,7 @@ class Summary(Struct):
     sections: dict[str, Section] = {}
     system: dict[str, SystemMetric] = {}
     wall_time: WallTime | None = None
+    goodput: Goodput | None = None
     breakdown: Parts | None = None
     ranks: list[RankFigures] = []
     missing_ranks: list[int] = []

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..analysis.presentation import notes, overview
+from ..analysis.presentation import incident_text, notes, overview
 from ..analysis.presentation.document import summary_document
 from ..analysis.presentation.formatting import Grid
 from ..analysis.summary import summary_of
@@ -93,4 +93,7 @@ def command(path: str, run: int | None, as_json: bool) -> None:
         print_json(summary_document(summary))
     else:
         cautions = [("Note", text) for text in notes.cautions(summary)]
-        show([overview.headline(summary), overview.findings(summary), cautions], overview.grids(summary))
+        paragraphs = [
+            make(summary) for make in (overview.headline, overview.findings, overview.longest_stall)
+        ]
+        show([incident_text.lines(summary.incident), *paragraphs, cautions], overview.grids(summary))

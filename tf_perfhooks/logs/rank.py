@@ -14,6 +14,7 @@ import numpy as np
 
 from ..records import keys
 from ..records.bookkeeping import RunHeader, SegmentInit, Span, Unmeasured
+from ..records.health import UNUSED, Death, ProcessInfo, Recovery, Stall
 from .dlll import REFUSALS
 from .log import EVALUATION, LINE_BITS, SUMMARY, TRAINING, Level, ParameterRecord, ParsedFile
 from .masked import LAUNCH_TOKEN
@@ -78,6 +79,9 @@ class RankRun:
         self.blocks: defaultdict[Level, list[Block]] = defaultdict(list)
         self.spans: list[tuple[str, float]] = []
         self.unmeasured: dict[str, str] = {}
+        #: None in a log of a release that wrote no heartbeats.
+        self.process: ProcessInfo | None = None
+        self.events: list[tuple[Stall | Recovery | Death, ParameterRecord]] = []
         self._end: int | None = None
         self._segments: list[LoggedSegment] = []
         self._tables: dict[Level, Table] = {}
@@ -109,6 +113,34 @@ class RankRun:
     def launch_token(self) -> str | None:
         token = self.settings.get(LAUNCH_TOKEN)
         return None if token is None else str(token)
+
+    def open_events(self) -> list[tuple[Stall | Death, float]]:
+        """The stalls and deaths that the run has not gone on from, each with its time."""
+        if not self.events:
+            return []
+        steps = (each.position[-1] for level in (TRAINING, EVALUATION) for each in self.blocks.get(level, ()))
+        went_on = max([*steps, *(each.position for each in self._segments[-1:])], default=0)
+        found: list[tuple[Stall | Death, float]] = []
+        for event, record in self.events:
+            if isinstance(event, Recovery):
+                found = [each for each in found if isinstance(each[0], Death)]
+            elif record.position > went_on:
+                found.append((event, record.time))
+        return found
+
+    @property
+    def is_in_trouble(self) -> bool:
+        return any(isinstance(event, Death) or event.is_hang for event, _ in self.open_events())
+
+    @property
+    def is_unused(self) -> bool:
+        """Whether its profiler was constructed, and the program ended without using it."""
+        return any(isinstance(event, Death) and event.kind == UNUSED for event, _ in self.open_events())
+
+    @property
+    def is_setting_up(self) -> bool:
+        """Whether it has heartbeats, and no segment yet."""
+        return bool(self.process) and not self._segments and not self.complete
 
     def follows(self, other: RankRun) -> bool:
         """Whether this run begins after the other in one file."""
@@ -160,6 +192,10 @@ class RankRun:
             self.spans.append((meaning.kind, meaning.seconds))
         elif isinstance(meaning, Unmeasured):
             self.unmeasured.update(meaning.reasons)
+        elif isinstance(meaning, ProcessInfo):
+            self.process = meaning
+        elif isinstance(meaning, (Stall, Recovery, Death)):
+            self.events.append((meaning, record))
         elif meaning is None:
             self.parameters.update(record.data)
         if keys.RUN_FINAL in record.data:

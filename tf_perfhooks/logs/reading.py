@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from ..core.errors import InputError
+from ..records import keys
 from .formats import LogFile, NotALog
 from .grouping.merging import continued_runs, evaluators_by_lead, merge
 from .grouping.splitting import split_runs
@@ -41,10 +42,10 @@ def read_runs(path: str | os.PathLike[str]) -> list[RunLog]:
 
 
 def default_run(runs: list[RunLog]) -> RunLog:
-    """The run that trained last, else the last with any step, else the last."""
+    """The run that trained last or hung or died trying, else the last with any step, else the last."""
     candidates = (
-        [run for run in runs if any(TRAINING in rank.blocks for rank in run.ranks)]
-        or [run for run in runs if run.lead.blocks]
+        [run for run in runs if any(TRAINING in rank.blocks or _failed_to_start(rank) for rank in run.ranks)]
+        or [run for run in runs if run.lead.blocks.keys() - {keys.SYSTEM}]
         or runs
     )
     # Only the order within a file is sure: hosts' clocks differ, and ranks may run trials of their own.
@@ -55,6 +56,10 @@ def default_run(runs: list[RunLog]) -> RunLog:
         if run not in own and any(map(run.lead.follows, latest.ranks)):
             latest = run
     return latest
+
+
+def _failed_to_start(rank: RankRun) -> bool:
+    return rank.is_in_trouble and all(each.level == TRAINING for each in rank.segments)
 
 
 def _last_position(run: RunLog) -> float:

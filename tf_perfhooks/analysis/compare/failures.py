@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from ...logs.run import RunLog
 from ..figures.rates import unit_of
+from ..incidents.state import RUNNING
+from ..presentation import incident_text
 from ..presentation.formatting import cell, count, ranks_text
 from ..summary_types import Metric, Summary
 from .comparison_types import THROUGHPUT
@@ -24,7 +26,12 @@ def failures(run: RunLog, new: Summary, base: Sequence[Summary], metric: str) ->
     base_trained = any(each.steps for each in base)
     if run.lead.profiled:
         has_inference = any(each and each.steps for each in (new.eval, new.predict))
-        if not new.steps and (not has_inference or (base_trained and metric == THROUGHPUT)):
+        if new.incident:
+            what = incident_text.finding_and_advice(new.incident)[0].removesuffix(".")
+            yield f"{'did not finish' if new.steps else 'never trained'} ({new.status}). {what}"
+        elif new.status == RUNNING:
+            yield f"did not finish: it is still running, after {count(new.steps, 'step')}"
+        elif not new.steps and (not has_inference or (base_trained and metric == THROUGHPUT)):
             yield "never trained: it has no finished training step"
         elif not new.complete:
             cut = [each.rank for each in new.ranks if not each.complete]

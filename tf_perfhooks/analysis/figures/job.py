@@ -51,7 +51,8 @@ class Job:
         ]
         stepped = [init for init, each in zip(inits, self.segments) if each.rows.stop > each.rows.start]
         last = (stepped or inits or [each.init for each in run.lead.segments])[-1:]
-        self.world_size = last[0].world_size if last else 1
+        header = run.lead.run_header if run.lead.is_setting_up else None
+        self.world_size = last[0].world_size if last else max(header.world_size, 1) if header else 1
         self.unit = last[0].unit if last else "images"
         self._last_segments = [each for each in self.segments if each.world_size == self.world_size]
 

@@ -9,6 +9,7 @@ import numpy as np
 from ...core.stats import RunningStats, rate
 from ...logs.run import RunLog
 from ...records import keys
+from ...records.health import NOT_METRICS
 from ...records.summary import SummaryRecord
 from ..summary_types import Section, SystemMetric
 from .job import Job
@@ -44,7 +45,7 @@ class SystemUse:
             table = owner.table(keys.SYSTEM)
             own = self._ranks.setdefault(owner.rank, defaultdict(RunningStats))
             for key in table.keys:
-                if key != keys.LAST_STEP and len(values := table.series(key)[1]):
+                if key not in NOT_METRICS and len(values := table.series(key)[1]):
                     self.stats[key].add(values)
                     own[key].add(values)
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 import numpy as np
+from msgspec import Struct
 
 from ...logs.log import EVALUATION
 from ...logs.table import Array
-from ...records import keys
-from ..summary_types import Stall, Stalls, WallTime
+from ...records import health, keys
 from .job import Job
 
 STALL_FACTOR = 2.0
@@ -15,6 +17,34 @@ STALL_SECONDS = 0.01
 #: The cause of a stall that is mostly the profiler's own time.
 PROFILER = "profiler"
 _LISTED_STALLS = 100
+
+
+class Stall(Struct, omit_defaults=True):
+    step: int
+    seconds: float
+    cause: str | None
+    #: Where a rank recorded its stack during the stall: the rank that the others waited for, and that stack.
+    rank: int | None = None
+    stack: str | None = None
+
+
+class Stalls(Struct):
+    count: int
+    seconds: float
+    cause: str | None
+    steps: list[Stall]
+
+
+class WallTime(Struct, omit_defaults=True):
+    total: float
+    startup: float
+    warmup: float
+    training: float
+    eval: float
+    predict: float
+    paused: float
+    stalls: Stalls
+    rank: int | None = None
 
 
 def wall_time(job: Job) -> WallTime:
@@ -58,11 +88,28 @@ def stalls(job: Job) -> Stalls:
     steps = job.numbers[job.rows[found]]
     worst = np.sort(np.argsort(-lost[found], kind="stable")[:_LISTED_STALLS]).tolist()
     causes[job.steps.first_column(keys.PROFILER_TIME)[job.rows[found]] > lost[found] / 2] = PROFILER
+    recorded = _recorded_waits(job)
+    waits = {index: recorded[step] for index, step in enumerate(steps.tolist()) if step in recorded}
+    for index, (_, wait) in waits.items():
+        causes[index] = wait.phase or causes[index]
     named = [cause for cause in (*keys.PARTS, PROFILER) if cause in causes]
     by_cause = {cause: float(lost[found][causes == cause].sum()) for cause in named}
     listed = [Stall(int(steps[index]), float(job.times[found[index]]), causes[index]) for index in worst]
+    for index, stall in zip(worst, listed):
+        if index in waits and waits[index][1].seconds <= stall.seconds:
+            stall.rank, stall.stack = waits[index][0], waits[index][1].stack
     main_cause = max(by_cause, key=by_cause.__getitem__, default=None)
     return Stalls(len(found), float(lost[found].sum()), main_cause, listed)
+
+
+def _recorded_waits(job: Job) -> dict[int, tuple[int, health.Stall]]:
+    """By step, the one rank that was stuck outside a collective, with the stack that it recorded."""
+    found: defaultdict[int, dict[int, health.Stall]] = defaultdict(dict)
+    for rank, owner in job.ranks.items():
+        for event, _ in owner.events:
+            if isinstance(event, health.Stall) and event.phase != "communication":
+                found[event.step + 1][rank] = event
+    return {step: next(iter(ranks.items())) for step, ranks in found.items() if len(ranks) == 1}
 
 
 def _causes(job: Job, found: Array) -> Array:

@@ -6,6 +6,7 @@ import msgspec
 
 from ...core.values import to_builtin, to_strict_json
 from ..summary_types import Straggler, Summary, Throughput
+from . import incident_text
 from .finding_text import finding_and_advice
 from .notes import notes
 
@@ -26,6 +27,9 @@ def _encoded(value: object) -> object:
 def summary_document(summary: Summary) -> dict[str, object]:
     document = msgspec.to_builtins(summary, enc_hook=_encoded)
     document["notes"] = notes(summary)
+    if summary.incident:
+        finding, advice = incident_text.finding_and_advice(summary.incident)
+        document["incident"].update(finding=finding, advice=advice)
     if found := summary.diagnosis:
         fields = document["diagnosis"]
         finding, advice = finding_and_advice(found, summary)

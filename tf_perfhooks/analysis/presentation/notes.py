@@ -11,7 +11,7 @@ def notes(summary: Summary) -> list[str]:
     """The JSON document's `notes`."""
     lines = [*summary.notes, *map(_gap, summary.gaps)]
     unfinished = [each.rank for each in summary.ranks if each.complete is False]
-    if summary.wall_time and 0 < len(unfinished) < len(summary.ranks):
+    if summary.wall_time and not summary.status and 0 < len(unfinished) < len(summary.ranks):
         lines.append(f"The log of {ranks_text(unfinished)} has no clean end.")
     return lines
 

@@ -9,6 +9,7 @@ from ..figures.breakdown import known_parts
 from ..figures.metrics import is_summary_key
 from ..figures.wall_time import PROFILER
 from ..summary_types import RankFigures, Summary, Throughput, ValidationValue
+from . import goodput_text, incident_text
 from .finding_text import finding_and_advice
 from .formatting import Grid, cell, count, duration, figure, flattened, listed, percent, size
 
@@ -36,12 +37,13 @@ def headline(summary: Summary) -> list[tuple[str, str]]:
     run.append(count(summary.steps, "step"))
     if summary.measured_steps != summary.steps:
         run[-1] += f" ({summary.measured_steps:,} measured)"
-    run.append("complete" if summary.complete else "incomplete: a log has no clean end")
+    run.append(summary.status or "incomplete: a log has no clean end")
     lines = [("Run", ", ".join(run))]
     if summary.steps or summary.throughput:
         lines.append(("Throughput", throughput(summary.throughput)))
     if times := summary.step_time:
         lines.append(("Step time", ", ".join(f"{name} {duration(value)}" for name, value in times.items())))
+    lines += goodput_text.headline(summary.goodput)
     for found, label in ((summary.eval, "Evaluation"), (summary.predict, "Prediction")):
         if found:
             steps = f"{count(found.steps, 'step')} ({found.measured_steps:,} measured)"
@@ -89,19 +91,20 @@ def findings(summary: Summary) -> list[tuple[str, str]]:
     return [*lines, ("Try", advice)]
 
 
+def longest_stall(summary: Summary) -> list[tuple[str, str]]:
+    """Of the stalls that have a stack."""
+    stalls = [each for each in summary.wall_time.stalls.steps if each.stack] if summary.wall_time else []
+    if not (stall := max(stalls, key=lambda each: each.seconds, default=None)):
+        return []
+    text = f"Step {stall.step:,} took {duration(stall.seconds)}, while rank {stall.rank} was held up"
+    text += f" in {stall.cause}." if stall.cause else "."
+    return [("Stall", text), *incident_text.stack_lines(stall.stack)]
+
+
 def grids(summary: Summary) -> list[Grid]:
-    makers = (
-        _ranks,
-        _wall_time,
-        _segments,
-        _metrics,
-        _validation,
-        _rank_metrics,
-        _sections,
-        _system,
-        _results,
-    )
-    return [grid for make in makers if (grid := make(summary)).rows]
+    makers = (_wall_time, _segments, _metrics, _validation, _rank_metrics, _sections, _system, _results)
+    every = [_ranks(summary), *goodput_text.grids(summary.goodput), *(make(summary) for make in makers)]
+    return [grid for grid in every if grid.rows]
 
 
 def _ranks(summary: Summary) -> Grid:

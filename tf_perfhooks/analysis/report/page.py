@@ -17,7 +17,7 @@ from ...core.terminal import printable
 from ...core.values import to_strict_json
 from ...logs.results import Results, read_results
 from ..compare.repeats import find_repeats, variant_repeats
-from ..presentation import formatting, overview
+from ..presentation import formatting, incident_text, overview
 from ..presentation.formatting import Grid
 from ..presentation.notes import cautions
 from . import run_charts, sweep_charts
@@ -46,7 +46,8 @@ class Report:
 
     def html(self) -> str:
         self._figures = []
-        subjects, sections = self.subjects, []
+        subjects = self.subjects
+        sections = [_row(_incident(each)) for each in subjects]
         with np.errstate(all="ignore"):
             for path, results in self.sweeps:
                 content = _tables(sweep_charts.grids(results)) + self._charts(sweep_charts.charts(results))
@@ -107,16 +108,32 @@ def _row(boxes: str) -> str:
     return f'<div class="row">{boxes}</div>' if boxes else ""
 
 
+def _terms(lines: Sequence[tuple[str, str]], kind: str = "") -> str:
+    return "".join(
+        f'<dt class="{kind}">{_text(label)}</dt><dd class="{kind}">{_text(text)}</dd>'
+        for label, text in lines
+    )
+
+
+def _incident(subject: Subject) -> str:
+    if not (incident := subject.summary.incident):
+        return ""
+    first, *rest = incident_text.lines(incident)
+    whole = escape(printable("\n\n".join(filter(None, (incident.message, incident.stack))), keep="\n\t"))
+    details = f"<details><summary>In full</summary><pre>{whole}</pre></details>" if incident.stack else ""
+    return (
+        f'<div class="box wide incident"><h3>{_text(subject.name)}: {subject.summary.status}</h3>'
+        f"<dl>{_terms([first], 'finding')}{_terms(rest)}</dl>{details}</div>"
+    )
+
+
 def _card(index: int, subject: Subject) -> str:
     summary = subject.summary
     rate = summary.throughput
     big = f"{formatting.figure(rate.value)} {rate.unit or ''}" if rate and rate.value else ""
     notes = [("Note", text) for text in cautions(summary)]
-    lines = "".join(
-        f'<dt class="{kind}">{_text(label)}</dt><dd class="{kind}">{_text(text)}</dd>'
-        for kind, group in (("finding", overview.findings(summary)), ("", overview.headline(summary) + notes))
-        for label, text in group
-    )
+    lines = _terms(overview.findings(summary), "finding")
+    lines += _terms(overview.headline(summary) + overview.longest_stall(summary) + notes)
     return (
         f'<div class="box card" style="border-top-color: {colour(index)}"><h3>{_text(subject.name)}</h3>'
         f'<p class="big">{_text(big)}</p><dl>{lines}</dl></div>'

@@ -51,7 +51,20 @@ def split_runs(contents: ParsedFile, tag: int, continues: Mapping[str | None, st
     for run in splitter.runs.values():
         run.metadata = run.metadata or dict(records.metadata.get(None, {}))
     runs = [run for run in splitter.runs.values() if run.profiled or run.blocks or run.parameters]
+    runs = [run for run in runs if not _is_bystander(run, runs)] or runs
     return sorted(runs, key=lambda run: run.position) or described[:1]
+
+
+def _is_bystander(run: RankRun, runs: list[RankRun]) -> bool:
+    """Whether it is of a profiler that got no step, such as that of a process that only started workers."""
+    if not run.is_setting_up or run.is_in_trouble:
+        return run.is_unused
+    last = max((int(block.position[-1]) for block in run.blocks.get(keys.SYSTEM, ())), default=0)
+    return any(other.position < last and _steps_after(other, run.position) for other in runs)
+
+
+def _steps_after(run: RankRun, position: float) -> bool:
+    return any(block.position[-1] > position for block in run.blocks.get(TRAINING, ()))
 
 
 class _Splitter:
@@ -75,7 +88,8 @@ class _Splitter:
                 name, version = self._contents.name, meaning.log_version
                 raise InputError(f"{name} has log_version {version}. Upgrade tf_perfhooks to read it.")
             run_id = f"at {record.position}" if data.get(keys.RUN_ID) is None else meaning.run_id
-            if run_id in self._introduced:  # each profiler tells its own backends
+            # Each profiler tells its own backends. A header from before the first segment knew less.
+            if run_id in self._introduced and not self._run(run_id).is_setting_up:
                 return
             self._introduced.add(run_id)
             run = self._take_turn(record, self._run(run_id), trains=True)
