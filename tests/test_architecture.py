@@ -10,7 +10,10 @@ from tests.support import ROOT
 PACKAGE = ROOT / "tf_perfhooks"
 # A folder may import itself, the shared ones, and those before it in its own half.
 SHARED = ("core", "records")
-HALVES = (("backends", "dllogger", "measure", "nvlog", "frameworks"), ("logs", "analysis", "bench", "cli"))
+HALVES = (
+    ("backends", "dllogger", "measure", "nvlog", "frameworks", "autoattach"),
+    ("logs", "analysis", "bench", "cli"),
+)
 FRAMEWORKS = {"tensorflow", "keras", "tf_keras", "horovod"}
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")])
 MODULES = {
@@ -36,6 +39,7 @@ def imports(name):
 def test_imports_flow_one_way(folder):
     order = [*SHARED, *next((half for half in HALVES if folder in half), ())]
     allowed = {*order[: order.index(folder) + 1], *(FRAMEWORKS if folder == "frameworks" else ())}
+    allowed |= {"autoattach"} if folder == "cli" else set()  # `perfhooks run` starts the training process
     forbidden = {*SHARED, *HALVES[0], *HALVES[1], *FRAMEWORKS} - allowed
     modules = [name for name in MODULES if name.split(".")[1:2] == [folder]]
     assert modules

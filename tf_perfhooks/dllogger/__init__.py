@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+from ..core.import_hooks import stand_in
 from . import logger
 from .logger import *  # noqa: F403
 from .logger import Logger, Verbosity
@@ -51,3 +52,8 @@ def metadata(metric: str, metadata: Mapping[str, Any]) -> None:
 
 def flush() -> None:
     GLOBAL_LOGGER.flush()
+
+
+def install() -> None:
+    """Has `import dllogger` give this package, where NVIDIA's is absent."""
+    stand_in("dllogger", __name__)

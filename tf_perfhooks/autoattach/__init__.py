@@ -1,0 +1,1 @@
+"""`perfhooks run`: starts a program as Python would, and attaches profilers when it imports a framework."""
