@@ -51,11 +51,11 @@ class _GraphMarks:
             vector = self._vectors[part] = HostVector(1)
             loop_step.graph_marks[part] = lambda: vector.read()[1]
         # Marks on the same tensors must not swap, or the later part would get the earlier one's time.
-        earlier = [op for op in graph.get_operations() if op.type == "Pack" and SCOPE in op.name]
+        earlier = [op for op in graph.get_operations() if op.type == "Pack" and f"{SCOPE}_mark" in op.name]
         with our_ops():
             now = timestamp_when_ready([tf.convert_to_tensor(x) for x in ready], earlier[-1:])
             with tf.device(HOST):
-                self._vectors[part].append(tf.raw_ops.Pack(values=[now]))
+                self._vectors[part].append(tf.raw_ops.Pack(values=[now], name=f"{SCOPE}_mark"))
 
 
 _marks = _GraphMarks()

@@ -16,7 +16,7 @@ class Reading(msgspec.Struct):
     #: The lengths of the batch's first and last tensors, or the result of `samples=`.
     count: float | None = None
     other_count: float | None = None
-    #: From before the batch was read, after it, after the last local gradient, and after the allreduce.
+    #: From before the batch was read, after it, before the collectives, and after them.
     times: Sequence[float] = (math.nan,) * 4
     #: See `records.Step`.
     rounded: dict[str, float] | None = None

@@ -13,12 +13,13 @@ import numpy as np
 import tensorflow as tf
 
 from ...measure.samples import as_count
+from ...measure.stopwatch import ARRIVED
 from ...records.keys import Data
 from .. import private
 from ..guard import Unmeasurable
 from ..reading import Reading
-from . import clock
-from .allreduces import gradient_exchange
+from . import clock, progress
+from .collectives import executed
 from .metrics import combination, mean_increments
 from .ops import batched
 from .vectors import HOST
@@ -84,6 +85,7 @@ class GraphProbe:
         self._values: dict[str, tf.Tensor | float] = {}
         self._combinations: dict[str, str] = {}
         self._no_communication: str | None = None
+        self._notes: list[Any] = []
 
     @property
     def layout(self) -> RowLayout:
@@ -130,13 +132,16 @@ class GraphProbe:
 
     def time_arrival(self, reads: Sequence[Any]) -> Any:
         self._times[1] = clock.timestamp(reads)
+        self._notes.append(progress.note(ARRIVED, self._times[1]))
         return self._times[1]
 
-    def time_communication(self, ops: Sequence[Any]) -> None:
+    def time_communication(self, ops: Sequence[Any], results: Any = ()) -> None:
+        """Takes the ops that a session runs, or all of a function's with what it returns."""
         try:
-            exchange = gradient_exchange(ops)
-            ready = clock.timestamp_when_ready(exchange.inputs + exchange.conditions)
-            self._times[2:] = ready, clock.timestamp_when_ready(exchange.outputs, [ready.op])
+            *self._times[2:], note = progress.time_collectives(
+                executed(ops, results) if tf.inside_function() else ops
+            )
+            self._notes.append(note)
         except Unmeasurable as reason:
             self._no_communication = str(reason)
 
@@ -148,7 +153,10 @@ class GraphProbe:
         columns = [[_traced(term) for term in column] for column in self._columns()]
         with tf.device(HOST if on_host else ""):
             scalars = [[_scalar(term) for term in column] for column in columns]
-            return tf.stack([tf.add_n(terms) if len(terms) > 1 else terms[0] for terms in scalars])
+            row = tf.stack([tf.add_n(terms) if len(terms) > 1 else terms[0] for terms in scalars])
+        if self._notes and not tf.inside_function():
+            private.run_after(row.op, self._notes)
+        return row
 
     def tensors(self) -> list[Any]:
         """What to fetch for `row_from`, which needs no op of ours."""

@@ -22,8 +22,9 @@ from .. import private
 from ..graph.ops import BATCH_SOURCES, ancestors
 from ..guard import guarded, report
 from ..reading import Reading
+from ..versions import check_versions
 from . import training_ops
-from .probe import ProbeConfig, RunGraph, SessionProbe
+from .probe import ProbeConfig, RunGraph, SessionProbe, progress_reader
 from .tap import Request, SessionTap, runs_one_op_at_a_time
 from .tensors import named_tensors
 
@@ -85,6 +86,7 @@ class ProfilerHook(Attachment, _v1.train.SessionRunHook):  # type: ignore[misc, 
         histograms_every: int | None = None,
         **unknown: object,
     ) -> None:
+        check_versions()
         if metrics is not None and not isinstance(metrics, Mapping):
             raise TypeError(f'metrics must be a mapping such as {{"dice": "dice_loss:0"}}, not {metrics!r}')
         if mode not in keys.PREFIXES:
@@ -157,6 +159,8 @@ class ProfilerHook(Attachment, _v1.train.SessionRunHook):  # type: ignore[misc, 
         is_timed = self._engine.settings.breakdown
         tap = SessionTap(session, stopwatch, lambda: self._break_off(session), timed=is_timed)
         self._sessions[session] = _Session(graph, segment, tap)
+        if is_timed and spec.mode == keys.TRAIN and not graph.config.is_remote:
+            stopwatch.latest, segment.phase = progress_reader(session), stopwatch.phase
 
     @guarded
     def before_run(self, run_context: Any) -> Any:
@@ -214,7 +218,8 @@ class ProfilerHook(Attachment, _v1.train.SessionRunHook):  # type: ignore[misc, 
         """Sessions that are open together take turns, and a session's turn ends when another's begins."""
         if not state.segment.is_open:
             spec = state.segment.spec._replace(global_step=None, total_steps=None, is_restart=False)
-            state.segment = self._engine.open_segment(spec)
+            phase, state.segment = state.segment.phase, self._engine.open_segment(spec)
+            state.segment.phase = phase
         return state.segment
 
     def _request(self, state: _Session, arguments: Any) -> Request | None:

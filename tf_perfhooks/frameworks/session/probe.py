@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from ...core.errors import WrongArgument
 from ...measure.engine import Engine
 from ...measure.samples import leading_dimension
 from ...measure.segment import Segment
+from ...measure.stopwatch import ARRIVED, ENTERED, LEFT
 from ...records import keys
 from .. import private
+from ..graph import progress
 from ..graph.clock import determinism
 from ..graph.ops import BATCH_SOURCES, ITERATOR_READS, ancestors, in_order, op_types
 from ..graph.probe import GraphProbe
@@ -26,6 +29,7 @@ from .tensors import NOT_IN_GRAPH
 from .training_ops import find_learning_rate
 
 _QUEUES = ("Unstage", "Dali")
+_BATCHING_QUEUES = ("QueueDequeueMany", "QueueDequeueUpTo")
 _EFFECTS = (
     "Assign",
     "Apply",
@@ -110,7 +114,7 @@ class SessionProbe:
         reading = self._layout.read([results.tolist() if self._has_row else self._probe.row_from(results)])
         if reading.weights:  # an Estimator gives each batch's loss the same weight, whatever its size
             reading.weights.pop("loss", None)
-        if self._counts_feeds and feeds:
+        if self._counts_feeds and feeds and reading.count is None:
             count = self._config.samples
             reading.count = float(count(feeds)) if count else leading_dimension(feeds)
         return reading
@@ -162,6 +166,8 @@ class SessionProbe:
     def _add_count(self, adds_ops: bool) -> None:
         config, engine, samples = self._config, self._engine, self._config.samples
         reads = [op for op in self._sources if op.type in ITERATOR_READS]
+        if not self._sources and samples is None:
+            reads = [op for op in self._ops if op.type.startswith(_BATCHING_QUEUES)]
         if samples is None:
             # Of several iterators, the first is only a guess, which takes a batch size to confirm it.
             if len(reads) == config.replicas or (reads and engine.settings.batch_size):
@@ -207,10 +213,26 @@ class SessionProbe:
         else:
             self._probe.time_arrival([*self._sources, *queues])
         self._probe.time_communication(self._ops)
-        if reason := self._probe.layout.no_communication:
+        if config.is_distributed and (reason := self._probe.layout.no_communication):
             explain("communication_time", reason)
-            if config.is_distributed:
-                explain("compute_time", "It can't be told from communication.")
+            explain("compute_time", "It can't be told from communication.")
+
+
+def progress_reader(session: Any) -> Callable[[], Sequence[float]]:
+    """Reads `Progress.values` of a session from any thread, also while all of its own threads are blocked."""
+    with _extended(session.graph):
+        handles = [progress.session_variable(place) for place in (ARRIVED, ENTERED, LEFT)]
+        zeros = [tf.raw_ops.AssignVariableOp(resource=each, value=np.float64(0)) for each in handles]
+        values = [tf.raw_ops.ReadVariableOp(resource=each, dtype=tf.float64) for each in handles]
+    on_this_thread = tf.compat.v1.RunOptions(inter_op_thread_pool=-1)
+    session.run(zeros)
+
+    def read() -> Sequence[float]:
+        with _extending, suppress(RuntimeError, tf.errors.OpError):  # it may have been closed
+            return list(session.run(values, options=on_this_thread))
+        return [0.0] * len(values)
+
+    return read
 
 
 @contextmanager
