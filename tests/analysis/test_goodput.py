@@ -6,6 +6,7 @@ from tests.logs.writing import RankFile
 from tf_perfhooks.analysis.goodput import goodput_of
 from tf_perfhooks.analysis.presentation import goodput_text
 from tf_perfhooks.logs.reading import read_run
+from tf_perfhooks.records.health import ProcessInfo
 
 
 class Launches:
@@ -111,6 +112,14 @@ def test_restored_weights_go_on_from_their_epoch(log):
     log.add(1, 13, epochs=[2] * 10 + [3] * 3).add(1, 10, epochs=[3] * 10)
     assert log.counts() == ([1, 2, 3, 4], 40, 13)
     assert [each.first_step for each in log.goodput().by_launch] == [1, 21, 21, 31]
+
+
+@pytest.mark.parametrize(("pid", "startup", "down"), [(2, 14, 4), (1, 8, 10)])
+def test_start_up_counts_from_the_start_of_a_new_process(log, pid, startup, down):
+    log.add(1, 70).file.log(*ProcessInfo(1, 1006.0, 5.0, None).to_record())
+    log.add(51, 90).file.log(*ProcessInfo(pid, 1086.0 if pid == 2 else 1006.0, 5.0, None).to_record())
+    seconds = log.goodput().seconds
+    assert (seconds.startup, seconds.down, seconds.total) == approx((startup, down, 128))
 
 
 def test_a_hang_is_time_down(log):

@@ -5,7 +5,7 @@ import gzip
 import numpy as np
 import pytest
 
-from tests.logs.writing import RankFile, line
+from tests.logs.writing import NamedFile, RankFile, line
 from tf_perfhooks.analysis.figures.job import Job
 from tf_perfhooks.logs import recent
 from tf_perfhooks.logs.formats import FileParser
@@ -18,15 +18,6 @@ KEPT = 64
 @pytest.fixture(autouse=True)
 def small_window(monkeypatch):
     monkeypatch.setattr(recent.Window, "for_one_of", lambda files: recent.Window(KEPT, 1 << 28))
-
-
-class NamedFile(RankFile):
-    """Each line names its run, as the profiler's do."""
-
-    def _write(self, lines):
-        return super()._write(
-            each.replace('"type"', f'"run_id": "{self.run_id}", "type"', 1) for each in lines
-        )
 
 
 def numbers(run):
@@ -46,7 +37,7 @@ def test_what_is_kept_does_not_grow_with_steps_segments_or_launches(tmp_path, ki
         sizes.append((rows, len(records.parameter_records), len(records.set_aside)))
     assert len(set(sizes[2:])) == 1
     assert run.lead.run_id == "r7" and run.lead.complete
-    assert numbers(run) == [151, *range(251 - KEPT, 251)]
+    assert numbers(run) == [*range(1, 17), *range(151, 167), *range(251 - KEPT, 251)]
 
 
 def test_ranks_stay_aligned_although_one_counts_from_1_and_lags(tmp_path):
@@ -61,6 +52,22 @@ def test_ranks_stay_aligned_although_one_counts_from_1_and_lags(tmp_path):
     job = Job(run)
     for rank in (0, 1):
         assert np.nanmax(abs(job.column(rank, "loss") - (job.numbers - 1001))) == 0
+
+
+@pytest.mark.parametrize("token", ["t", None])
+@pytest.mark.parametrize("skew", [0, 300])
+@pytest.mark.parametrize("ahead", [0, 1])
+def test_ranks_that_keep_different_segments_are_paired_rightly(tmp_path, token, skew, ahead):
+    reader, times = LogReader(tmp_path, recent=True), np.random.default_rng(0).uniform(0.1, 0.2, 30)
+    files = [NamedFile(tmp_path, rank, 2, token=token, time=1000.0 + rank * skew) for rank in (0, 1)]
+    for segment in range(1, 7):
+        for file in (files[ahead], files[1 - ahead]):
+            file.train(times, loss=float(segment))
+            if segment > 1:
+                (run,) = reader.read()
+                job = Job(run)
+                assert job.numbers[-1] == 30 * segment
+                assert np.nanmax(abs(job.column(0, "loss") - job.column(1, "loss"))) == 0
 
 
 def test_a_run_that_another_interrupts_comes_back_whole(tmp_path):

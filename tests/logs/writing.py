@@ -66,6 +66,15 @@ class RankFile:
         return self
 
 
+class NamedFile(RankFile):
+    """Each line names its run, as the profiler's do."""
+
+    def _write(self, lines):
+        return super()._write(
+            each.replace('"type"', f'"run_id": "{self.run_id}", "type"', 1) for each in lines
+        )
+
+
 def write_job(folder, input, compute, host, transfer=0.005, communicates=True):
     """Ranks in lock step. Each part is ranks by steps, and at an allreduce all wait for the last."""
     input, compute, host = np.broadcast_arrays(input, compute, host)

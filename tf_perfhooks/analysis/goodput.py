@@ -91,10 +91,17 @@ class _Launch:
     def span(self) -> tuple[float, float]:
         """From its start to its last work, by the first rank's clock. A hang after that is time down."""
         lead = self.run.lead
-        start = min([lead.start, *(segment.span[0] for segment in lead.segments[:1])])
+        starts = [lead.start, *(segment.span[0] for segment in lead.segments[:1])]
+        # A process may hold several runs, as in a notebook, and then it was started for the first.
+        if lead.process and lead.process.started and not any(map(self._shares_process, self.run.earlier)):
+            starts.append(lead.process.started)
         levels = (TRAINING, EVALUATION, SUMMARY) if len(self.numbers) else (keys.SYSTEM, EVALUATION)
         ends = [float(np.fmax.reduce(lead.table(level).time, initial=lead.start)) for level in levels]
-        return start, max([*ends, *(segment.time for segment in lead.segments[:1])])
+        return min(starts), max([*ends, *(segment.time for segment in lead.segments[:1])])
+
+    def _shares_process(self, other: RunLog) -> bool:
+        one, two = self.run.lead.process, other.lead.process
+        return bool(one and two and (one.pid, one.identity) == (two.pid, two.identity))
 
     @cached_property
     def clocks(self) -> dict[object, float]:

@@ -15,7 +15,19 @@ from ..core.masking import mask_text
 from ..core.terminal import printable
 from .streams import tolerant_streams
 
-COMMANDS = ("summary", "runs", "compare", "report", "export", "comm", "extract", "bench", "scale")
+COMMANDS = (
+    "run",
+    "summary",
+    "watch",
+    "runs",
+    "compare",
+    "report",
+    "export",
+    "comm",
+    "extract",
+    "bench",
+    "scale",
+)
 
 
 class _Commands(click.Group):
@@ -46,7 +58,7 @@ def perfhooks(context: click.Context) -> None:
 
 
 def main() -> NoReturn:
-    """Exits with 0 for success, 1 for a failed gate or benchmark and for nothing else, and 2 for an error."""
+    """Exits with 0 for success, 1 only for a failed gate, benchmark or watched run, and 2 for an error."""
     with tolerant_streams():
         status = _run()
     sys.exit(status)

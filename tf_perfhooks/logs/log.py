@@ -122,6 +122,8 @@ class ParsedFile:
         #: The numbers of the damaged lines, in order.
         self.damaged: list[int] = []
         self.unfinished_line: int | None = None
+        #: Whether its old records are dropped.
+        self.is_partial = False
         self._position = 0
 
     def position(self, line: int) -> int:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
-from bisect import bisect_left
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -24,6 +23,8 @@ _BYTES_A_STEP = 600
 _PAGE = 1 << 16
 #: How many records are kept of each kind that is no training step or system sample.
 _FEW = 2
+#: How many of a segment's first steps are kept.
+_FIRST_STEPS = 16
 _DAMAGED_LINES = 100
 
 
@@ -88,8 +89,15 @@ def _last_training_start(file: IO[bytes], start: int, stop: int) -> int | None:
     return None
 
 
+def continues_a_run(start: bytes) -> bool:
+    """Whether a file that starts like this has the profiler's records, and lacks their run's first."""
+    found = _RUN_ID.match(start)
+    return bool(found and keys.RUN_INIT.encode() not in start.partition(b"\n")[0])
+
+
 def forget(contents: ParsedFile, window: Window) -> None:
     """Keeps the runs that have written since the last one began, with the last records of each kind."""
+    contents.is_partial = True
     del contents.damaged[:-_DAMAGED_LINES]
     for records in contents.ranks.values():
         records.flush()
@@ -125,14 +133,17 @@ def _forget(records: RankRecords, rows: int) -> None:
 def _recent(
     parameters: list[ParameterRecord], blocks: list[tuple[Level, Block]], rows: int, since: int
 ) -> WriterRecords:
-    by_kind: defaultdict[tuple[object, bool], deque[ParameterRecord]] = defaultdict(
-        lambda: deque(maxlen=_FEW)
-    )
+    by_kind: defaultdict[object, list[ParameterRecord]] = defaultdict(list)
     for record in parameters:
         kind, value = next(iter(record.data.items()), (None, None))
         if record.position >= since:
-            by_kind[kind, isinstance(value, dict) and value.get("mode") == keys.TRAIN].append(record)
-    starts = [each.position for each in by_kind[keys.SEGMENT_INIT, True]]
+            is_training = (
+                kind == keys.SEGMENT_INIT and isinstance(value, dict) and value.get("mode") == keys.TRAIN
+            )
+            by_kind[None if is_training else (kind,)].append(record)
+    segments = by_kind.pop(None, [])
+    starts = [each.position for each in segments]
+    del segments[1:-_FEW]
     by_level: defaultdict[Level, list[Block]] = defaultdict(list)
     for level, block in blocks:
         by_level[level].append(block)
@@ -142,16 +153,19 @@ def _recent(
         kept += [
             (level, each) for each in _last_rows(found, count, starts if level == TRAINING else [], since)
         ]
-    return sorted(chain.from_iterable(by_kind.values()), key=lambda each: each.position), kept
+    others = [each for found in by_kind.values() for each in found[-_FEW:]]
+    return sorted(segments + others, key=lambda each: each.position), kept
 
 
 def _last_rows(blocks: list[Block], count: int, starts: Sequence[int], since: int) -> list[Block]:
-    """One block for each shape. A segment's first step stays too, since ranks are aligned by it."""
-    positions = sorted(position for block in blocks for position in block.position.tolist())
-    oldest = max(positions[-count:][0], since, *starts[:1])
-    firsts = {
-        positions[index] for start in starts if (index := bisect_left(positions, start)) < len(positions)
-    }
+    """One block for each shape. Segments' first steps stay too, since ranks are paired by them."""
+    positions = np.sort(np.concatenate([block.position for block in blocks]))
+    oldest = max(int(positions[-count:][0]), since, *starts[-_FEW:][:1])
+    firsts, spans = [], list(zip(starts, [*starts[1:], math.inf]))
+    del spans[1:-_FEW]
+    for start, stop in spans:
+        head = positions[positions.searchsorted(start) :][:_FIRST_STEPS].tolist()
+        firsts += [(start, each) for each in head if each < stop][-1:]
     by_shape: defaultdict[tuple[Any, ...], list[Block]] = defaultdict(list)
     for block in sorted(blocks, key=lambda block: int(block.position[0])):
         types = [values if values is None else values.dtype.char for values in block.columns.values()]
@@ -160,8 +174,8 @@ def _last_rows(blocks: list[Block], count: int, starts: Sequence[int], since: in
     for alike in by_shape.values():
         position = np.concatenate([block.position for block in alike])
         is_kept = position >= oldest
-        for first in firsts:
-            is_kept |= position == first
+        for start, last in firsts:
+            is_kept |= (position >= start) & (position <= last)
         if len(alike) == 1 and is_kept.all():
             found += alike
         elif len(rows := np.flatnonzero(is_kept)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...core.errors import InputError
 from ..log import ParsedFile
-from ..recent import Window, forget
+from ..recent import Window, continues_a_run, forget
 from ..source import CHUNK, Source
 from ..text import Chunk, LineSplitter
 from . import nvlog_document, nvlog_lines, stdout, stream
@@ -92,13 +92,18 @@ class LogFile:
         self.window = window
         self._source = Source(path, window and window.skim)
         self._parser = FileParser(self._source.name)
+        self._emptied: FileParser | None = None
 
     def read(self, *, final: bool) -> ParsedFile:
         try:
             if self._source.was_rewritten():
                 self._source = Source(self._source.path, self.window and self.window.skim)
-                self._parser = FileParser(self._source.name)
+                self._emptied, self._parser = self._parser, FileParser(self._source.name)
             for piece in self._source.pieces():
+                # A run may go on writing to a file that was emptied, and its first records are still needed.
+                if self._emptied and self.window and continues_a_run(piece):
+                    self._parser, piece = self._emptied, b"\n" + piece
+                self._emptied = None
                 self._parser.feed(piece)
                 if self.window:
                     self._parser.forget(self.window)

@@ -23,6 +23,7 @@ from ..table import Array
 MOST_SKEW = 3600.0
 # A segment of one step has next to no span.
 _SLACK = 0.01
+_SAME_TIME = 0.25
 _NEAREST_OFFSETS = 32
 _TIMER_NOISE = 1e-4
 
@@ -89,12 +90,23 @@ def _pair(
         return sorted((each for each in side if each.init.mode == keys.TRAIN or not trains), key=_first_time)
 
     while (our_guides := guides(ours)) and (their_guides := guides(theirs)):
+        if theirs[0].owner.contents.is_partial:
+            offset = _offset_at_start(our_guides, their_guides)
+            yield from ((*pair, offset) for pair in _overlapping(ours, theirs, offset))
+            return
         offset = _clock_offset(our_guides, their_guides)
         if not (pairs := _overlapping(ours, theirs, offset)):
             return
         yield from ((*pair, offset) for pair in pairs)
         taken = {each for pair in pairs for each in pair}
         ours, theirs = ([each for each in side if each not in taken] for side in (ours, theirs))
+
+
+def _offset_at_start(ours: list[LoggedSegment], theirs: list[LoggedSegment]) -> float:
+    """Of a log that is being followed, ranks keep different segments, but all keep their run's first."""
+    if any(abs(_offset(*pair)) < _SAME_TIME for pair in _overlapping(ours, theirs, 0.0)):
+        return 0.0
+    return _clock_offset(ours[:1], theirs[:1])
 
 
 def _clock_offset(ours: list[LoggedSegment], theirs: list[LoggedSegment]) -> float:

@@ -1,0 +1,166 @@
+"""Follows a folder or a file, and says at any time how its current run is doing."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.errors import InputError
+from ...core.process import process_state
+from ...logs.formats import NotALog
+from ...logs.rank import RankRun
+from ...logs.reading import LogReader, default_run
+from ...logs.run import RunLog
+from ...records import keys
+from ..figures.job import Job
+from ..incidents.evidence import rank_states
+from ..incidents.rule import judge
+from ..incidents.state import ALIVE, COMPLETE, GONE, SUSPENDED, Condition, RankState
+from .recent import Recent, recent_of
+
+
+class LiveRank(NamedTuple):
+    state: RankState
+    #: Its last step as the job counts, which a rank that restored no checkpoint does not.
+    step: int | None
+    #: Seconds since that step. None after a clean end.
+    age: float | None
+    #: Its last sample of the system metrics.
+    system: keys.Data
+
+
+class Snapshot(NamedTuple):
+    #: Tells one run from the next.
+    run_id: str | None
+    condition: Condition
+    recent: Recent
+    ranks: list[LiveRank]
+    #: Whether it was seen to write or to have a process. If not, it may be an earlier launch's.
+    was_seen_alive: bool
+    #: Whether a process of it is left. None where only another machine could tell.
+    has_process: bool | None
+    #: When any of its ranks last wrote, by the follower's clock.
+    last_write: float
+
+
+class _Writes(NamedTuple):
+    """One rank's part of a run: its last record's position, and when it was first and last seen to grow."""
+
+    position: int
+    first: float = math.inf
+    last: float = -math.inf
+
+
+class Follower:
+    """Each `refresh` reads only the new bytes. It compares no writer's clock with the caller's."""
+
+    def __init__(self, path: str) -> None:
+        if path == "-":
+            raise InputError("watch follows a folder or a file, and can't follow stdin")
+        #: Why the last refresh found no run.
+        self.lack = ""
+        self._reader = LogReader(path, recent=True)
+        self._writes: dict[tuple[str, int, str | None], _Writes] | None = None
+        self._grew: dict[str, float] = {}
+        self._seen_alive: set[str | None] = set()
+        self._gone = 0
+
+    def refresh(self, now: float) -> Snapshot | None:
+        """`now` is in seconds, by any clock that never goes back."""
+        snapshot = self._look(now)
+        # A process that has just gone may have written its last records after its file was read.
+        gone = sum(rank.state.process == GONE for rank in snapshot.ranks) if snapshot else 0
+        is_stale, self._gone = gone > self._gone, gone
+        return self._look(now) if is_stale else snapshot
+
+    def _look(self, now: float) -> Snapshot | None:
+        if not (runs := self._read()):
+            self._writes = self._writes or {}
+            return None
+        writes = self._note_writes(runs, now)
+        run = _current(runs, writes)
+        last_write = max(writes[rank].last for rank in run.ranks)
+        with np.errstate(all="ignore"):
+            job = Job(run)
+        ranks = self._ranks(job, now)
+        states = [each.state for each in ranks]
+        condition = Condition(COMPLETE) if job.complete else judge(states, lacks_logs=bool(job.missing_ranks))
+        processes = {each.state.process or _process_of(job.ranks[each.state.rank]) for each in ranks}
+        has_process = True if processes & {ALIVE, SUSPENDED} else False if processes == {GONE} else None
+        run_id = run.lead.run_id
+        self._seen_alive &= {each.lead.run_id for each in runs}
+        if has_process or last_write > -math.inf:
+            self._seen_alive.add(run_id)
+        was_seen_alive = run_id in self._seen_alive
+        return Snapshot(run_id, condition, recent_of(job), ranks, was_seen_alive, has_process, last_write)
+
+    def _read(self) -> list[RunLog]:
+        self.lack = f"{self._reader.path} has no run of the profiler yet."
+        try:
+            return [run for run in self._reader.read() if run.lead.profiled and not run.lead.is_unused]
+        except (InputError, OSError) as error:
+            cause = error.__cause__ or error
+            if isinstance(cause, PermissionError) or not isinstance(cause, (NotALog, OSError)):
+                raise
+            if not os.path.exists(self._reader.path):
+                self.lack = f"{self._reader.path} is not there yet."
+            elif isinstance(cause, OSError):  # a file has just been deleted, or its server is away
+                self.lack = f"{error}."
+        return []
+
+    def _note_writes(self, runs: list[RunLog], now: float) -> dict[RankRun, _Writes]:
+        found, known = {}, {}
+        for rank in (rank for run in runs for rank in run.ranks):
+            key, position = (rank.contents.name, rank.tag, rank.run_id), _last_position(rank)
+            writes = _Writes(position) if self._writes is None else self._writes.get(key, _Writes(-1))
+            if writes.position != position:
+                writes = _Writes(position, min(writes.first, now), now)
+                self._grew[rank.contents.name] = now
+            found[rank] = known[key] = writes
+        self._writes = known
+        return found
+
+    def _ranks(self, job: Job, now: float) -> list[LiveRank]:
+        found = []
+        for state in rank_states(job.ranks, {path: now - time for path, time in self._grew.items()}):
+            owner, age = job.ranks[state.rank], None
+            if state.silence is not None:  # until a file grows, its date has told
+                self._grew.setdefault(owner.contents.name, now - state.silence)
+            if not state.complete:
+                age = state.heard_for + (state.silence or 0.0)
+            # The ranks' own counts of their steps differ by what the reader has dropped.
+            rows = np.flatnonzero(job.steps.logged(state.rank))
+            state.progress = int(rows[-1]) + 1 if len(rows) else 0
+            samples = owner.table(keys.SYSTEM)
+            system = samples.data(len(samples) - 1, len(samples))[0] if len(samples) else {}
+            found.append(LiveRank(state, int(job.numbers[rows[-1]]) if len(rows) else None, age, system))
+        return found
+
+
+def _current(runs: list[RunLog], writes: dict[RankRun, _Writes]) -> RunLog:
+    """The run that the summary would show, unless another has taken its place.
+
+    A new launch has no steps yet, its ranks start in any order, and a larger job has left files behind.
+    """
+    run = default_run(runs)
+    last = max(writes[rank].last for rank in run.ranks)
+
+    def is_newer(other: RunLog) -> bool:
+        if other.lead.rank < run.lead.rank:
+            return max(writes[rank].last for rank in other.ranks) >= last
+        return last < min(writes[rank].first for rank in other.ranks) < math.inf
+
+    return default_run(list(filter(is_newer, runs)) or [run])
+
+
+def _last_position(rank: RankRun) -> int:
+    blocks = (int(block.position[-1]) for blocks in rank.blocks.values() for block in blocks)
+    others = [record.position for _, record in rank.events] + [each.position for each in rank.segments]
+    return max([int(rank.position), *blocks, *others])
+
+
+def _process_of(rank: RankRun) -> str | None:
+    return process_state(rank.process.pid, rank.process.identity) if rank.process else None
