@@ -1,13 +1,16 @@
-"""`comm`, `extract`, `bench` and `CommLogger`, each in turns with standard-library code that does its work.
+"""`comm`, `extract`, `bench` and `CommLogger`, each in turns with standard-library code that does its work,
+and a refresh of `watch`.
 
 python benchmarks/commands.py            about a minute
 python benchmarks/commands.py --scale    also a 1 GB timeline, for time and peak memory
+python benchmarks/commands.py --watch    only `watch`
 """
 
 from __future__ import annotations
 
 import argparse
 import csv
+import io
 import json
 import math
 import os
@@ -22,10 +25,18 @@ from collections import defaultdict
 from datetime import datetime
 from pathlib import Path
 
-from tf_perfhooks import CommLogger
+import psutil
+from rich.console import Console
+
+from tf_perfhooks import CommLogger, Profiler
 from tf_perfhooks.analysis.collectives import summarize_collectives
+from tf_perfhooks.analysis.live.follower import Follower
 from tf_perfhooks.bench import extract, load_spec
+from tf_perfhooks.cli.watch.screen import Screen
 from tf_perfhooks.logs.collectives import read_collectives
+from tf_perfhooks.records import Parts, Step, keys
+from tf_perfhooks.records.bookkeeping import SegmentInit
+from tf_perfhooks.records.health import Heartbeat, ProcessInfo
 
 ROUNDS = 3
 KINDS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all")
@@ -219,12 +230,89 @@ def command(label, *arguments):
     print(f"{label:44}{wall:9.2f} s{cpu:9.2f} s{megabytes:6.0f} MB", flush=True)
 
 
+class LiveJob:
+    """Rank files that grow as a job's do: ten steps a second, and a heartbeat every five seconds."""
+
+    def __init__(self, folder, ranks):
+        self.paths, self.ranks, self.step = [folder / keys.log_file_name(n) for n in range(ranks)], ranks, 0
+        self.start = time.time()
+        with Profiler(folder, backends=[], warmup_steps=0) as profiler, profiler.step():
+            pass
+        header = json.loads(self.paths[0].read_text().splitlines()[0][5:])["data"]
+        header["profiler"]["launch_token"] = "job"
+        for rank, path in enumerate(self.paths):
+            path.write_text(
+                self._line(keys.PARAMETER, {**header, "run_id": "a", "rank": rank, "world_size": ranks})
+                + self._line(*ProcessInfo(1, self.start, 5.0, None).to_record())
+                + self._line(*SegmentInit("a", "train", rank, ranks, ranks, total_steps=10**8).to_record())
+            )
+
+    def _line(self, step, data):
+        now = self.start + self.step / 10
+        times = {
+            "timestamp": f"{now:.6f}",
+            "datetime": str(datetime.fromtimestamp(now)),
+            "elapsedtime": "1.0",
+        }
+        return f"DLLL {json.dumps({**times, 'run_id': 'a', 'type': 'LOG', 'step': step, 'data': data})}\n"
+
+    def advance(self, steps):
+        lines = []
+        for _ in range(steps):
+            self.step += 1
+            parts = [random.uniform(0.9, 1.1) * part for part in (0.01, 0.07, 0.015, 0.005)]
+            metrics = {"loss": random.random(), "accuracy": random.random()}
+            step = Step("train", 0, self.step, None, metrics, 32, sum(parts), parts=Parts(*parts))
+            lines.append(self._line(*step.to_record("images", self.ranks)))
+            if not self.step % 50:
+                beat = Heartbeat("train", "compute", 0.05, 60.0, 1 << 38, 1 << 37, 0).to_data()
+                sample = {"n": self.step, "cpu_percent": 150.0, "memory_bytes": 1 << 32, **beat}
+                lines.append(self._line(keys.SYSTEM, sample))
+        text = "".join(lines)
+        for path in self.paths:
+            with path.open("a") as file:
+                file.write(text)
+
+
+def watch(folder, ranks, steps, refreshes=30):
+    """CPU seconds of reading, judging and drawing: at `steps` steps, and then for each second more."""
+    job, follower = LiveJob(folder, ranks), Follower(str(folder))
+    for _ in range(steps // 1000):
+        job.advance(1000)
+    out = Console(file=io.StringIO(), width=160, height=50, force_terminal=True)
+    screen, seconds, memory = Screen(out, "out"), [], []
+    for second in range(refreshes + 1):
+        start = time.process_time()
+        snapshot = follower.refresh(second)
+        with out.capture():
+            out.print(screen.frame(snapshot, ""))
+        seconds.append(time.process_time() - start)
+        memory.append(psutil.Process().memory_info().rss / 1e6)
+        assert (snapshot.recent.step, len(snapshot.ranks)) == (job.step, ranks)
+        job.advance(10)
+    size = sum(path.stat().st_size for path in job.paths) / 1e6
+    times = "".join(
+        f"{each:9.2f} s" for each in (seconds[0], statistics.median(seconds[1:]), max(seconds[1:]))
+    )
+    label = f"{ranks} ranks, {size:,.0f} MB of logs"
+    print(f"{label:33}{times}{memory[refreshes // 2]:8.0f} MB{memory[-1]:8.0f} MB", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--scale", action="store_true")
-    scale = parser.parse_args().scale
+    parser.add_argument("--watch", action="store_true")
+    options = parser.parse_args()
+    print(
+        f"{'watch, CPU time':33}{'first':>11}{'refresh':>11}{'slowest':>11}{'halfway':>11}{'at the end':>11}"
+    )
+    for ranks, steps in ((2, 200_000), (512, 4000)):
+        with tempfile.TemporaryDirectory() as name:
+            watch(Path(name), ranks, steps)
+    if options.watch:
+        return
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         timeline, table, text, spec = (
@@ -244,7 +332,7 @@ def main():
                 round(found.value, 6) for found in extract(load_spec(spec), text, "saved").metrics.values()
             ]
 
-        print(f"{'CPU time':44}{'product':>11}{'baseline':>11}{'ratio':>8}")
+        print(f"\n{'CPU time':44}{'product':>11}{'baseline':>11}{'ratio':>8}")
         side_by_side(
             "comm, a 60 MB timeline", lambda: collectives(timeline), lambda: baseline_timeline(timeline)
         )
@@ -268,7 +356,7 @@ def main():
         command("extract, 200 lines", "extract", spec, text, "--benchmark", "saved")
         command("bench --dry-run, 200 variants", "bench", spec, "--dry-run")
         command("bench, 200 runs of echo", "bench", spec, "--benchmark", "runs", "--out", folder / "results")
-        if scale:
+        if options.scale:
             write_timeline(timeline, 1e9)
             command("comm, a 1 GB timeline", "comm", timeline)
 
