@@ -235,7 +235,7 @@ class LiveJob:
 
     def __init__(self, folder, ranks):
         self.paths, self.ranks, self.step = [folder / keys.log_file_name(n) for n in range(ranks)], ranks, 0
-        self.start = time.time()
+        self.start, self.held_back = time.time(), ""
         with Profiler(folder, backends=[], warmup_steps=0) as profiler, profiler.step():
             pass
         header = json.loads(self.paths[0].read_text().splitlines()[0][5:])["data"]
@@ -268,10 +268,15 @@ class LiveJob:
                 beat = Heartbeat("train", "compute", 0.05, 60.0, 1 << 38, 1 << 37, 0).to_data()
                 sample = {"n": self.step, "cpu_percent": 150.0, "memory_bytes": 1 << 32, **beat}
                 lines.append(self._line(keys.SYSTEM, sample))
-        text = "".join(lines)
-        for path in self.paths:
+        # The files are read one after the other, so they never end at one step.
+        early, late, self.held_back = (
+            "".join(lines),
+            self.held_back + "".join(lines[:-2]),
+            "".join(lines[-2:]),
+        )
+        for rank, path in enumerate(self.paths):
             with path.open("a") as file:
-                file.write(text)
+                file.write(early if rank % 2 else late)
 
 
 def watch(folder, ranks, steps, refreshes=30):

@@ -21,7 +21,7 @@ _RUN_ID = re.compile(rb'^DLLL \{[^{]*"run_id": "(\w+)", "type"', re.MULTILINE)
 _TRAINING_START = re.compile(rb'\{"segment_init": ?\{[^{}\n]*"mode": ?"train"')
 _BYTES_A_STEP = 600
 _PAGE = 1 << 16
-#: How many records are kept of each kind that is no training step or system sample.
+#: How many records are kept of each kind but the training steps.
 _FEW = 2
 #: How many of a segment's first steps are kept.
 _FIRST_STEPS = 16
@@ -31,7 +31,7 @@ _DAMAGED_LINES = 100
 class Window(NamedTuple):
     """How much of one file is kept."""
 
-    #: Of training steps, and of system samples.
+    #: Of training steps.
     rows: int
     #: How many bytes may be searched for the start of the last training segment.
     search: int
@@ -149,7 +149,7 @@ def _recent(
         by_level[level].append(block)
     kept = []
     for level, found in by_level.items():
-        count = rows if level in (TRAINING, keys.SYSTEM) else _FEW
+        count = rows if level == TRAINING else _FEW
         kept += [
             (level, each) for each in _last_rows(found, count, starts if level == TRAINING else [], since)
         ]
@@ -159,6 +159,8 @@ def _recent(
 
 def _last_rows(blocks: list[Block], count: int, starts: Sequence[int], since: int) -> list[Block]:
     """One block for each shape. Segments' first steps stay too, since ranks are paired by them."""
+    if len(blocks) == 1 and len(blocks[0].position) <= count and not since and len(starts) < _FEW:
+        return blocks
     positions = np.sort(np.concatenate([block.position for block in blocks]))
     oldest = max(int(positions[-count:][0]), since, *starts[-_FEW:][:1])
     firsts, spans = [], list(zip(starts, [*starts[1:], math.inf]))

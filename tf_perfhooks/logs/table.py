@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,15 +82,19 @@ class Table:
         self._first: Array | slice = slice(None) if _ascending(position) else position.argsort(kind="stable")
         step = np.concatenate([block.step for block in self._blocks]) if blocks else np.empty((0, 3))
         starts = self._row_starts(step[self._first], sizes)
-        rows = np.empty(len(position), np.int32)
-        rows[self._first] = starts.cumsum(dtype=np.int32) - 1
-        if not starts.all():
+        rows = np.arange(len(position), dtype=np.int32)
+        if starts is not None or not isinstance(self._first, slice):
+            rows[self._first] = rows.copy() if starts is None else starts.cumsum(dtype=np.int32) - 1
+        if starts is not None:
             self._first = np.arange(len(position))[self._first][starts]
-        self._rows = np.split(rows, np.cumsum(sizes[:-1], dtype=np.int64))
+        self._rows = [rows[stop - size : stop] for size, stop in zip(sizes, accumulate(sizes))]
         self.position: Array = position[self._first]
         self.step: Array = step[self._first]
 
-    def _row_starts(self, step: Array, sizes: list[int]) -> Array:
+    def _row_starts(self, step: Array, sizes: list[int]) -> Array | None:
+        """Which records start a row, or None if all do."""
+        if len({frozenset(block.columns) for block in self._blocks}) < 2:
+            return None
         starts = np.ones(len(step), bool)
         if step.dtype == object:
             repeats = np.array([repr(a) == repr(b) for a, b in zip(step[1:], step[:-1])], bool)
@@ -97,7 +102,7 @@ class Table:
             repeats = np.ones(max(len(step) - 1, 0), bool)
             for part in step.T:
                 repeats &= part[1:] == part[:-1]
-        if repeats.any() and len({frozenset(block.columns) for block in self._blocks}) > 1:
+        if repeats.any():
             owners = np.repeat(np.arange(len(sizes)), sizes)[self._first].tolist()
             seen: set[str] = set()
             merged = -1
@@ -107,7 +112,7 @@ class Table:
                 if seen.isdisjoint(keys := self._blocks[owners[record]].columns):
                     seen.update(keys)
                     starts[record], merged = False, record
-        return starts
+        return None if starts.all() else starts
 
     def __len__(self) -> int:
         return len(self.position)
@@ -140,7 +145,8 @@ class Table:
 
     def column(self, key: str) -> Array:
         """A number for every row: NaN where there is none, and 1 for true."""
-        column = np.full(len(self), math.nan)
+        column = np.empty(len(self.position))
+        column.fill(math.nan)
         for piece in self.pieces(key):
             rows, values = _numbers(*piece)
             column[rows] = values

@@ -88,7 +88,7 @@ class Follower:
         ranks = self._ranks(job, now)
         states = [each.state for each in ranks]
         condition = Condition(COMPLETE) if job.complete else judge(states, lacks_logs=bool(job.missing_ranks))
-        processes = {each.state.process or _process_of(job.ranks[each.state.rank]) for each in ranks}
+        processes = {_process_of(job.ranks[each.rank]) if each.complete else each.process for each in states}
         has_process = True if processes & {ALIVE, SUSPENDED} else False if processes == {GONE} else None
         run_id = run.lead.run_id
         self._seen_alive &= {each.lead.run_id for each in runs}

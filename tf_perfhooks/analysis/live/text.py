@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from datetime import timedelta
 
 import numpy as np
@@ -17,8 +16,6 @@ from ..presentation.formatting import Grid, count, duration, figure, ranks_text,
 from ..summary_types import Finding, RankFigures
 from .follower import LiveRank, Snapshot
 
-_TENSORFLOW_MEMORY = re.compile(r"gpu\d+_tensorflow_bytes")
-_GPU_MEMORY = re.compile(r"gpu\d+_memory_bytes")
 #: A rank whose last step is younger than this, and than a few steps, is not behind.
 _USUAL_AGE = 3.0
 _LATE_SHARE = 0.05
@@ -63,23 +60,26 @@ def parts(snapshot: Snapshot) -> str:
     return ": ".join(filter(None, (duration(summary.step_time["mean"]), shares)))
 
 
-def _bytes(rank: LiveRank, name: re.Pattern[str] | str) -> float | None:
-    found = [value for key, value in rank.system.items() if re.fullmatch(name, key)]
-    return max((value for value in found if type(value) in (int, float)), default=None)
+def _number(value: object) -> float | None:
+    return value if isinstance(value, (int, float)) and math.isfinite(value) else None
 
 
 def _gpu_bytes(rank: LiveRank) -> float | None:
-    """What TensorFlow uses where that is known, since it reserves nearly all of a GPU."""
-    return _bytes(rank, _TENSORFLOW_MEMORY) or _bytes(rank, _GPU_MEMORY)
+    """On its fullest GPU. What TensorFlow uses comes first, since it reserves nearly all of a GPU."""
+    gpus = {key: _number(value) or 0 for key, value in rank.system.items() if key.startswith("gpu")}
+    for ending in ("_tensorflow_bytes", "_memory_bytes") if gpus else ():
+        if most := max((value for key, value in gpus.items() if key.endswith(ending)), default=0):
+            return most
+    return None
 
 
 def memory(snapshot: Snapshot) -> str:
     """The most that a rank uses, and the least that is free."""
     found = []
     for label, pick, values in (
-        ("{}", max, [_bytes(rank, "memory_bytes") for rank in snapshot.ranks]),
+        ("{}", max, [_number(rank.system.get("memory_bytes")) for rank in snapshot.ranks]),
         ("{} on a GPU", max, list(map(_gpu_bytes, snapshot.ranks))),
-        ("{} free", min, [_bytes(rank, "memory_free") for rank in snapshot.ranks]),
+        ("{} free", min, [_number(rank.system.get("memory_free")) for rank in snapshot.ranks]),
     ):
         if known := [
             (value, rank.state.rank) for value, rank in zip(values, snapshot.ranks) if value is not None
@@ -124,7 +124,7 @@ def ranks(snapshot: Snapshot, most: int) -> tuple[Grid, str]:
     shown = ordered if len(ordered) <= most else ordered[: max(most - 1, 1)]
 
     def cells(rank: LiveRank) -> dict[str, object]:
-        own, gpu, used = figures[rank.state.rank], _gpu_bytes(rank), _bytes(rank, "memory_bytes")
+        own, gpu, used = figures[rank.state.rank], _gpu_bytes(rank), _number(rank.system.get("memory_bytes"))
         shares = known_parts(own.breakdown)
         return {
             "rank": own.rank,
