@@ -6,6 +6,7 @@ import atexit
 import os
 import sys
 import weakref
+from collections import OrderedDict
 from importlib import import_module
 from typing import Callable, Protocol
 
@@ -17,7 +18,7 @@ class Forkable(Protocol):
 
 _forkables: weakref.WeakSet[Forkable] = weakref.WeakSet()
 #: Each function, and the process that registered it.
-_at_exit: dict[Callable[[], None], int] = {}
+_at_exit: OrderedDict[Callable[[], None], int] = OrderedDict()
 _finalized_children: set[int] = set()
 
 
@@ -25,10 +26,15 @@ def watch_forks(forkable: Forkable) -> None:
     _forkables.add(forkable)
 
 
-def at_exit(function: Callable[[], None]) -> None:
-    """Like `atexit.register`, but once for each function, and `exit_first` can move it."""
+def at_exit(function: Callable[[], None], *, last: bool = False) -> None:
+    """Like `atexit.register`, but once for each function, and `exit_first` can move it.
+
+    With `last` it also runs after those that were registered before it.
+    """
     if function not in _at_exit:
         _at_exit[function] = os.getpid()
+        if last:
+            _at_exit.move_to_end(function, last=False)
         exit_first()
 
 

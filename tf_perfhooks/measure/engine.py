@@ -12,20 +12,20 @@ from typing import Any, Callable
 
 from ..backends.progress import ProgressBackend
 from ..core.errors import Warnings
-from ..core.masking import mask, mask_arguments, mask_name
+from ..core.masking import mask, mask_name
 from ..core.outbox import finish_writing
 from ..core.values import to_builtin, to_metric
-from ..records import keys
-from ..records.bookkeeping import RunFinal, RunHeader, SegmentInit, Span
+from ..records import health, keys
+from ..records.bookkeeping import RunFinal, SegmentInit, Span
 from ..records.keys import Data
-from ..records.step import Parts, Step, SystemSample, is_measurement
+from ..records.step import Parts, Step, is_measurement
 from ..records.summary import ModeTotals
+from .health.monitor import Monitor, monitors
+from .health.startup import end_startup, watch_startup
 from .histograms import histogram
-from .host.hardware import describe_hardware
-from .host.system import SystemSampler
-from .live_run import LiveRun, find_run, is_abandoned, runs_in
+from .live_run import LiveRun, find_run, is_abandoned, process_info, runs_in
 from .rank_writer import Outputs, RankWriter
-from .ranks import current_rank, launch_token
+from .ranks import current_rank
 from .samples import SampleCounter
 from .segment import Segment, SegmentSpec
 from .settings import Settings
@@ -55,11 +55,11 @@ class Engine:
         self._home = settings.out_dir or object()
         self._introduced: RankWriter | None = None
         self._early_results: Data = {}
-        self._sampler: SystemSampler | None = None
         self._sections: dict[str, float] = {}
         self._sections_lock = threading.RLock()
         self._own_time = 0.0
         self._setup_start: float | None = self.clock()
+        watch_startup(self, settings)
 
     def note_setup(self) -> None:
         """Starts the next segment's set-up time, unless it has been running since construction."""
@@ -70,7 +70,9 @@ class Engine:
         rank, settings = current_rank(), self.settings
         with _opening:
             run = find_run(self._home, spec, settings)
+            earlier = end_startup(run)
             writer = self._outputs.writer(rank, run.id)
+            writer.count_time_from(earlier or writer)
             self._close_leftovers(run, spec.mode)
             size = settings.world_size or rank.size or spec.workers
             warmup_steps = run.start_segment(spec, size, settings.warmup_steps)
@@ -83,24 +85,24 @@ class Engine:
         run.totals.results.update(self._early_results)
         self._early_results = {}
         self.counter.expect(spec.batch_shares)
-        if len(run.segments) == 1 and settings.system_interval:
-            if self._sampler:
-                self._sampler.stop()
-            self._sampler = SystemSampler(settings.system_interval, visible_device_list=spec.visible_gpus)
-            self._sampler.start()
         if self._introduced is not writer:
             self._introduced = writer
             self._write_header(run, segment)
+        if len(run.segments) == 1:
+            Monitor(run, writer, settings, spec.visible_gpus).start()
         return segment
 
     def start_step(self, segment: Segment) -> None:
         """A segment's first step counts from here, and each later one from the end of the one before."""
+        segment.is_idle = False
         if segment.is_stepping:
             return
         run = _opened_by[segment][1]
         while (inner := run.segments[-1]) is not segment:  # sessions that are open together take turns
             close_segment(inner, clean=True, at=inner.last_step_end)
         if segment.lap_start is None:
+            for monitor in _monitors_of(run):
+                monitor.before_first_step()
             self._write_segment_init(run, segment)
             self._own_time, segment.lap_start = 0.0, segment.now()
         segment.is_stepping = True
@@ -117,6 +119,9 @@ class Engine:
     ) -> None:
         """Everything that listens to steps is called from here. `metrics` are built-in values, masked."""
         started, run = self.clock(), _opened_by[segment][1]
+        if recover := run.after_stall:
+            recover()
+        run.last_step_at, segment.is_idle = time.monotonic(), False
         if not segment.metric_names.issuperset(metrics):
             metrics = self._describe_metrics(run, segment, metrics)
         if samples is None:
@@ -146,9 +151,15 @@ class Engine:
 
         segment.writer.log(*step.to_record(self.settings.unit, segment.world_size))
         run.add(step)
-        if self._sampler and self._sampler.samples:
+        if run.samples:
             self._write_system_samples(run, segment.writer)
         self._note_own_time(started)
+
+    def record_failure(self, error: BaseException) -> None:
+        """Logs an exception that is ending the run, for a framework that will not close its segment."""
+        for monitor in monitors[:]:
+            if monitor.run is self.run or (self.run is None and monitor.run.home == self._home):
+                monitor.record_death(error)
 
     def continue_from(self, step: int) -> None:
         """For a count of earlier training steps that is less reliable than the run's own."""
@@ -193,7 +204,7 @@ class Engine:
         """Stops the clock of the running segment. `cause` is PAUSE, or the mode of what runs in the block."""
         segments = self.run.segments[-1:] if self.run else []
         for segment in segments:
-            segment.suspend()
+            segment.suspend(cause=cause)
         try:
             yield
         finally:
@@ -217,6 +228,7 @@ class Engine:
 
     def hand_over_results(self) -> None:
         """Gives the results of a profiler that has seen no step to the latest run in its folder."""
+        end_startup(owner=self)
         if results := self._early_results:
             self.run = next(iter(runs_in(self._home)), None)
             if self.run is None:
@@ -226,6 +238,7 @@ class Engine:
                 self.log_results(results)
 
     def close(self) -> None:
+        end_startup(owner=self)
         self._outputs.close()
 
     def _close_leftovers(self, run: LiveRun, mode: str) -> None:
@@ -240,6 +253,12 @@ class Engine:
                     close_segment(segment, clean=segment.is_between_loops)
 
     def _close(self, run: LiveRun, segment: Segment, clean: bool, at: float | None) -> None:
+        for monitor in _monitors_of(run) if segment is run.segments[0] else ():
+            if not clean:
+                monitor.record_death(
+                    sys.exc_info()[1], health.EXCEPTION if is_abandoned(segment) else health.EXIT
+                )
+            monitor.stop()
         while (inner := run.segments[-1]) is not segment:
             close_segment(inner, clean=False)
         segment.is_open = segment.is_stepping = False
@@ -250,9 +269,7 @@ class Engine:
                 return
             if segment.mode != keys.TRAIN:
                 segment.writer.log(*Span(segment.mode, self.clock() - segment.opened).to_record())
-            if self._sampler:
-                self._sampler.stop()
-                self._write_system_samples(run, segment.writer)
+            self._write_system_samples(run, segment.writer)
             if clean:
                 self._write_summary(run, segment)
             run.close_epoch()
@@ -264,20 +281,12 @@ class Engine:
 
     def _write_header(self, run: LiveRun, segment: Segment) -> None:
         """Gives the run's first record to this profiler's backends, and to a file that is new to the run."""
-        writer, settings = segment.writer, self.settings
-        header = RunHeader(
-            run.id,
-            writer.rank.rank,
-            run.world_size,
-            mask(settings.model_name or segment.spec.model_name),
-            describe_hardware(visible_device_list=segment.spec.visible_gpus),
-            mask_arguments(sys.argv),
-            {**settings.logged(), "launch_token": launch_token()},
-            settings.parameters,
-        )
-        path = writer.path or ""
-        with writer.only(file=path not in run.files or not os.path.exists(path), others=True):
-            writer.log(*header.to_record())
+        writer, path = segment.writer, segment.writer.path or ""
+        is_new = path not in run.files or not os.path.exists(path)
+        with writer.only(file=is_new, others=True):
+            writer.log(*run.header(writer.rank, self.settings, segment.spec).to_record())
+        if is_new:
+            writer.log_to_file(*process_info(self.settings).to_record())
         run.files.add(path)
 
     def _write_segment_init(self, run: LiveRun, segment: Segment) -> None:
@@ -329,11 +338,13 @@ class Engine:
         return sections
 
     def _write_system_samples(self, run: LiveRun, writer: RankWriter) -> None:
-        while self._sampler and self._sampler.samples:
-            values = self._sampler.samples.popleft()
-            for name, value in values.items():
-                run.totals.system[name].add([value])
-            writer.log(*SystemSample(run.step, values).to_record())
+        """The file has had each as it was taken."""
+        with writer.only(file=False, others=True):
+            while run.samples:
+                sample = run.samples.popleft()
+                for name, value in sample.values.items():
+                    run.totals.system[name].add([value])
+                writer.log(*sample.to_record())
 
     def _note_own_time(self, started: float) -> None:
         if (seconds := self.clock() - started) >= _NOTICEABLE:
@@ -356,6 +367,10 @@ class Engine:
                 self.warnings.once(f"{mode} warm-up", reason)
         segment.writer.log(*RunFinal().to_record())
         segment.writer.log((), run.summary())
+
+
+def _monitors_of(run: LiveRun) -> list[Monitor]:
+    return [monitor for monitor in monitors[:] if monitor.run is run]
 
 
 def busy_engines() -> list[Engine]:

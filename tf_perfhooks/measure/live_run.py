@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 import threading
 from collections import deque
+from typing import Callable
 
+from ..core import process
+from ..core.masking import mask, mask_arguments
 from ..core.stats import ThroughputStats
 from ..records import keys
+from ..records.bookkeeping import RunHeader
+from ..records.health import ProcessInfo
 from ..records.keys import Data
-from ..records.step import Step, job_samples
+from ..records.step import Step, SystemSample, job_samples
 from ..records.summary import ModeTotals, SummaryRecord
+from .host.hardware import describe_hardware
+from .host.system import KEPT_SAMPLES
+from .ranks import RankInfo, launch_token
 from .segment import Segment, SegmentSpec
 from .settings import Settings
 
@@ -30,6 +39,12 @@ class LiveRun:
         #: The open segments, outermost first. Only the last one's clock runs.
         self.segments: list[Segment] = []
         self.step = self.epoch = 0
+        #: When a step of any mode last ended, by `time.monotonic`.
+        self.last_step_at = 0.0
+        #: What the next step has to call, once a stall has been logged.
+        self.after_stall: Callable[[], None] | None = None
+        #: The system samples that the file has, and the totals and the user's backends don't.
+        self.samples: deque[SystemSample] = deque(maxlen=KEPT_SAMPLES)
         self.world_size = 1
         self.totals = SummaryRecord(
             settings.unit, flops_per_sample=settings.flops_per_sample, peak_flops=settings.peak_flops
@@ -37,6 +52,18 @@ class LiveRun:
         self.epoch_totals: SummaryRecord | None = None
         self._steps_when_cold = 0
         self._uncounted: list[Step] = []
+
+    def header(self, rank: RankInfo, settings: Settings, spec: SegmentSpec) -> RunHeader:
+        return RunHeader(
+            self.id,
+            rank.rank,
+            self.world_size,
+            mask(settings.model_name or spec.model_name),
+            describe_hardware(visible_device_list=spec.visible_gpus),
+            mask_arguments(sys.argv),
+            {**settings.logged(), "launch_token": launch_token()},
+            settings.parameters,
+        )
 
     def add(self, step: Step) -> None:
         self._uncounted.append(step)
@@ -125,6 +152,11 @@ def _add_steps(totals: ModeTotals, steps: list[Step], world_size: int) -> None:
         if found:
             weights = [s.weights.get(name, s.samples) if s.weights else s.samples for s in found]
             totals.metrics[name].add(values, [step.batch or step.number for step in found], weights)  # type: ignore[arg-type]
+
+
+def process_info(settings: Settings) -> ProcessInfo:
+    interval, hang_after = settings.system_interval, settings.hang_after
+    return ProcessInfo(os.getpid(), process.start_time(), interval, hang_after, process.identity())
 
 
 def is_abandoned(segment: Segment) -> bool:

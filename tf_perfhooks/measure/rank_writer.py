@@ -35,6 +35,16 @@ class RankWriter(Fanout):
         self._others = others
         self._described: set[str] = set()
         super().__init__([*self._file, *others])
+        self._file_alone = Fanout(self._file)
+        self.count_time_from(self)
+
+    def log_to_file(self, step: Any, data: Mapping[str, Any]) -> None:
+        """Unlike the other methods, this may be called from any thread."""
+        self._file_alone.log(step, data)
+
+    def count_time_from(self, earlier: RankWriter) -> None:
+        """Goes on with the `elapsedtime` of a writer that has begun the same run."""
+        self._start = self._file_alone._start = earlier._start
 
     def describe(self, metric: str, metadata: Mapping[str, object]) -> None:
         """Writes a metric's METADATA record, the first time only."""
@@ -54,8 +64,10 @@ class RankWriter(Fanout):
     def release_files(self) -> None:
         """Flushes, and holds no file open until the next record."""
         self.flush()
-        with self.only(file=True, others=False):
-            self._call_all("close")
+        self.release_file()
+
+    def release_file(self) -> None:
+        self._file_alone._call_all("close")
 
 
 class Outputs:
@@ -86,7 +98,7 @@ class Outputs:
         if self._folder is None:
             return None
         folder = os.fspath(self._folder)
-        path = os.path.join(folder, keys.log_file_name(rank.role or rank.rank, self._stem))
+        path = log_path(folder, rank, self._stem)
         if folder not in _folders_in_use:
             if os.path.exists(path) and (os.path.isdir(path) or not os.access(path, os.W_OK)):
                 raise WrongArgument(PermissionError(f"can't write the log {path}: choose another out_dir"))
@@ -113,6 +125,10 @@ class Outputs:
                 raise WrongArgument(error) from None
             warn(f"backends= failed with {error!r} when this process became rank 0. Training goes on.")
             return []
+
+
+def log_path(folder: Folder, rank: RankInfo, stem: str = "dllogger") -> str:
+    return os.path.join(folder or "", keys.log_file_name(rank.role or rank.rank, stem))
 
 
 def _close_backends() -> None:

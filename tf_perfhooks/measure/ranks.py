@@ -69,6 +69,13 @@ def current_rank() -> RankInfo:
     return _tf_config_rank() or RankInfo(int(os.environ[launcher.rank]) if launcher else 0)
 
 
+def is_parameter_server() -> bool:
+    """Such a `TF_CONFIG` task runs the program up to `train`, but has no steps and no log of its own."""
+    with suppress(KeyError, TypeError, ValueError):
+        return bool(json.loads(os.environ["TF_CONFIG"])["task"]["type"] == "ps")
+    return False
+
+
 def strategy_layout(strategy: Any = None) -> tuple[int, int]:
     """The processes of a `tf.distribute` strategy, by default the one in scope, and the replicas of each."""
     if strategy is None and hasattr(sys.modules.get("tensorflow"), "distribute"):

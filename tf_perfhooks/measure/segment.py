@@ -6,9 +6,8 @@ from typing import Callable, NamedTuple
 
 from ..records import keys
 from ..records.bookkeeping import Span, Unmeasured
+from ..records.health import PAUSE as PAUSE
 from .rank_writer import RankWriter
-
-PAUSE = "pause"
 
 
 class SegmentSpec(NamedTuple):
@@ -52,6 +51,10 @@ class Segment:
         self.is_stepping = False
         #: Whether it counts as complete if its profiler is never closed.
         self.is_between_loops = False
+        #: Whether its loop is over and nothing says that another will follow, so that a wait is no hang.
+        self.is_idle = False
+        #: While its clock stands still: PAUSE, or the mode of what is running.
+        self.left_out_for: str | None = None
         #: When the last step ended, on this segment's clock.
         self.lap_start: float | None = None
         self.paused = 0.0
@@ -78,8 +81,9 @@ class Segment:
         """On the engine's clock."""
         return self.opened if self.lap_start is None else self.lap_start + self._left_out
 
-    def suspend(self, at: float | None = None) -> None:
+    def suspend(self, at: float | None = None, cause: str = keys.EVAL) -> None:
         if not self._suspensions:
+            self.left_out_for = cause
             self._suspended_at = self._clock() if at is None else at
         self._suspensions += 1
 
@@ -89,6 +93,7 @@ class Segment:
         if not self._suspensions:
             seconds = (self._clock() if at is None else at) - self._suspended_at
             self._left_out += seconds
+            self.left_out_for = None
             if cause != PAUSE:
                 self.writer.log(*Span(cause, seconds).to_record())
             elif self.lap_start is not None:

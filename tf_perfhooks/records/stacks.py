@@ -30,7 +30,7 @@ _ACTIVITIES = {
     PAUSE: r'/(?:bdb|pydevd)\.py"',
     CHECKPOINT: r'/(?:tensorflow/python/(?:checkpoint|saved_model)|(?:tf_)?keras/(?:src/)?saving|orbax)/.*"'
     r'|/tensorflow/python/training/(?:saver|checkpoint_management|tracking/util)\.py"'
-    r'|/(?:tensorflow|(?:tf_)?keras)/.*", line \d+, in _?save(?:_model|_weights)?$',
+    r"|, in _?save(?:_\w+)?$",
     COMPILE: r", in (?:func_graph_from_py_func|backend_compile\w*)$",
 }
 

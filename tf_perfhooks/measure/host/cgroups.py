@@ -37,14 +37,43 @@ def _cpu_quotas(root: Path) -> dict[Path, float]:
 
 
 def memory_limit(root: Path) -> int | None:
-    """In bytes. Version 1 spells "no limit" as a number near 2**63."""
-    limits = (
-        int(word)
+    """In bytes."""
+    return min(_memory_limits(root).values(), default=None)
+
+
+def memory_left(root: Path) -> Iterator[tuple[int, int]]:
+    """For each group with a limit, the bytes that are left and the limit. Cached files count as free."""
+    for folder, limit in _memory_limits(root).items():
+        for used in _words(folder, "memory.current", "memory.usage_in_bytes"):
+            counts = _counts(folder, "memory.stat")
+            cached = (
+                counts.get(f"total_{name}", counts.get(name, 0)) for name in ("active_file", "inactive_file")
+            )
+            yield min(max(limit - int(used) + sum(cached), 0), limit), limit
+
+
+def oom_kills(root: Path) -> int | None:
+    """How many processes the kernel has killed for memory, in the group that sets the limit or in our own."""
+    limits = _memory_limits(root)
+    for folder in [*sorted(limits, key=limits.__getitem__), *_folders(root, "memory")]:
+        if (kills := _counts(folder, "memory.events", "memory.oom_control").get("oom_kill")) is not None:
+            return kills
+    return None
+
+
+def _memory_limits(root: Path) -> dict[Path, int]:
+    """Version 1 spells "no limit" as a number near 2**63."""
+    return {
+        folder: int(word)
         for folder in _folders(root, "memory")
         for word in _words(folder, "memory.max", "memory.limit_in_bytes")
-        if word.isdecimal()
-    )
-    return min((limit for limit in limits if limit < 2**62), default=None)
+        if word.isdecimal() and int(word) < 2**62
+    }
+
+
+def _counts(folder: Path, *names: str) -> dict[str, int]:
+    words = _words(folder, *names)
+    return {name: int(count) for name, count in zip(words[::2], words[1::2]) if count.isdecimal()}
 
 
 def _folders(root: Path, controller: str) -> Iterator[Path]:

@@ -50,16 +50,22 @@ def read_file(path: str) -> bytes:
 def job_ticks(proc: str) -> dict[int, ProcessTicks]:
     """The CPU time of this process, its launcher, the other ranks here, and the descendants of them all."""
     processes = _all_processes(proc)
+    found = (_read_process(f"{proc}/{pid}") for pid in _families(_roots(proc, processes), processes))
+    return {process.pid: process.ticks for process in found if process}
+
+
+def descendants(proc: str) -> set[int]:
+    return _families([os.getpid()], _all_processes(proc)) - {os.getpid()}
+
+
+def _families(roots: list[int], processes: dict[int, _Process]) -> set[int]:
     children = defaultdict(list)
     for process in processes.values():
         children[process.parent].append(process.pid)
-    pending, ticks = _roots(proc, processes), {}
-    while pending:
-        pid = pending.pop()
-        pending += children.pop(pid, ())
-        if pid not in ticks and (found := _read_process(f"{proc}/{pid}")):
-            ticks[pid] = found.ticks
-    return ticks
+    found = roots[:]
+    for pid in found:
+        found += children.pop(pid, ())
+    return set(found)
 
 
 def _read_process(folder: str) -> _Process | None:

@@ -1,0 +1,1 @@
+"""Watches a run from beside it: the heartbeat, hangs and deaths."""
