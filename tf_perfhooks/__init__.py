@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .analysis.run import read_log as read_log
     from .core.errors import ProfilerWarning as ProfilerWarning
     from .frameworks.keras.callback import ProfilerCallback as ProfilerCallback
+    from .frameworks.loop import profile_step as profile_step
     from .frameworks.marks import mark as mark
     from .frameworks.session.hook import ProfilerHook as ProfilerHook
     from .measure.profiler import Profiler as Profiler
@@ -31,6 +32,7 @@ _HOMES = {
     "Run": ".analysis.run",
     "SimpleTimer": ".measure.tools.timers",
     "mark": ".frameworks.marks",
+    "profile_step": ".frameworks.loop",
     "read_log": ".analysis.run",
     "run_folder": ".measure.tools.run_folder",
 }

@@ -378,7 +378,7 @@ def test_a_step_ends_when_the_device_has_finished(make, clock, tmp_path):
 def test_with_nothing_logged_devices_are_synced_after_warm_up_and_at_the_end(make, clock, monkeypatch):
     queued = []
     monkeypatch.setattr(
-        "tf_perfhooks.measure.profiler.sync_devices", lambda: (clock.advance(sum(queued)), queued.clear())
+        "tf_perfhooks.measure.loop.sync_devices", lambda: (clock.advance(sum(queued)), queued.clear())
     )
     with make(warmup_steps=2) as profiler:
         for _ in profiler.steps(batches(*[10] * 6)):

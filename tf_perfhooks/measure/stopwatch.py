@@ -28,6 +28,10 @@ class Progress:
     def is_in_collective(cls, since: float) -> bool:
         return bool(cls.values[ENTERED] > max(cls.values[LEFT], since))
 
+    @classmethod
+    def is_before_batch(cls, since: float) -> bool:
+        return bool(max(cls.values[ARRIVED], cls.values[LEFT]) < since)
+
 
 class Stopwatch:
     """A graph's timestamps are wall-clock times, so it notes that clock beside the monotonic one."""

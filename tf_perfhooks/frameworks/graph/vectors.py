@@ -60,6 +60,26 @@ class HostVector:
             private.run_out_of_order(tf.raw_ops.InplaceAdd(x=written, i=[0], v=np.ones(1)).op)
 
 
+class HostTotals:
+    """Adds up rows in memory that NumPy shares, for a function that may run many steps in one call."""
+
+    def __init__(self, width: int) -> None:
+        self._tensor, self._array = shared_with_numpy(np.float64, 1 + width)
+
+    def take(self) -> tuple[int, list[float]]:
+        """The count of rows since the last call, and their sums."""
+        count, *sums = self._array.tolist()
+        if count:
+            self._array.fill(0)
+        return int(count), sums
+
+    def add(self, row: Any) -> None:
+        with tf.device(HOST):
+            counted = tf.concat([np.ones(1), row], 0)
+            added = tf.raw_ops.InplaceAdd(x=self._tensor, i=list(range(len(self._array))), v=counted)
+        private.run_out_of_order(added.op)
+
+
 class DeviceVector:
     """Keeps `depth` rows in a variable, which XLA can write, and which a loop's turns write in order."""
 

@@ -1,0 +1,285 @@
+"""Follows the calls of a program's functions, tapes and optimizers, and reports its steps to the profiler."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import cache
+from time import perf_counter
+from typing import Any, Callable
+
+import tensorflow as tf
+
+from ...core.errors import Warnings
+from ...core.values import to_builtin
+from ...measure import loop
+from ...measure.loop_step import StepCall, outside_waits
+from ..guard import guarded
+from ..private import optimizer_iterations, replica_number
+from . import private, results, stack, tracing
+from .eager import watch_collectives
+from .reads import Reads
+from .stack import Stack, StepBody, Traced
+
+
+@dataclass
+class _Step:
+    """The outermost call on a thread, which may turn out to be a step."""
+
+    started: float = field(default_factory=outside_waits)
+    started_at: float = field(default_factory=perf_counter)
+    target: loop.Loop | None = None
+    is_found: bool = False
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self._warnings = Warnings()
+        #: Under `perfhooks run`: gives the loop that steps without `profile_step` go to, if there is one.
+        self.unedited_loop: Callable[[], loop.Loop | None] | None = None
+        self._reads = Reads(lambda: stack.current().step is not None)
+        self._strategy: Any = None
+        self._scaled: tuple[Any, Any] = (None, None)
+        self._modules, self._classes = 0, weakref.WeakSet[type]()
+        watch_collectives()
+        tracing.watch_traces()
+        private.wrap_function_calls(self._call_function, self._trace_function)
+        private.wrap(tf.distribute.Strategy, "run", self._run_strategy)
+        private.wrap(tf.GradientTape, "__enter__", self._enter_tape)
+        private.wrap(tf.GradientTape, "gradient", self._differentiate)
+        private.wrap(tf.compat.v1.train.Optimizer, "apply_gradients", self._apply)
+
+    @contextmanager
+    def body(self, source: object, batch: Any) -> Iterator[StepBody]:
+        """Around the Python of a `profile_step`, whether that is being traced or runs eagerly."""
+        thread = stack.current()
+        body = _new_body(source, _batch_in(batch))
+        is_outermost = not thread.calls and tf.executing_eagerly()
+        with self._calling(thread, source, Traced(), batch) if is_outermost else nullcontext():
+            self._found(thread, body)
+            try:
+                yield body
+            finally:
+                body.is_open = False
+
+    def _call_function(self, call: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        traced = stack.functions.get(function) or Traced()
+        with self._calling(stack.current(), function, traced, (arguments, keywords)) as returned:
+            returned.append(call(function, *arguments, **keywords))
+        return returned[0]
+
+    def _trace_function(self, call: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        thread, traced = stack.current(), stack.functions.get(function) or Traced()
+        thread.calls.append((function, traced))
+        try:
+            concrete = call(function, *arguments, **keywords)
+        finally:
+            thread.calls.pop()
+        if traced.is_step:
+            stack.functions[function] = stack.functions[concrete] = traced
+        return concrete
+
+    def _run_strategy(self, run: Any, strategy: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        thread, self._strategy = stack.current(), strategy
+        stack.in_strategy.append(thread)
+        try:
+            with self._calling(thread, None, Traced(), (arguments[1:], keywords)):
+                return run(strategy, *arguments, **keywords)
+        finally:
+            stack.in_strategy.remove(thread)
+
+    @contextmanager
+    def _calling(self, thread: Stack, function: Any, traced: Traced, batch: Any) -> Iterator[list[Any]]:
+        """Yields a list for what the call returns."""
+        is_outermost = not thread.calls and tf.executing_eagerly()
+        is_own_step = is_outermost and thread.step is None
+        if is_own_step:
+            thread.step = _Step()
+        if traced.is_step and thread.step is not None:
+            self._begin(thread)
+        returned: list[Any] = []
+        thread.calls.append((function, traced))
+        try:
+            yield returned
+        except BaseException as error:
+            if is_outermost:
+                self._abandon(thread, error)
+            raise
+        finally:
+            thread.calls.pop()
+            if traced.is_step and hasattr(function, "python_function"):
+                stack.functions[function] = traced
+        if thread.calls:
+            thread.calls[-1][1].include(traced)
+        elif is_outermost and traced.is_step:
+            self._end(thread, function, traced, batch, returned[0] if returned else None)
+        elif is_own_step:
+            thread.step = None
+
+    @guarded
+    def _found(self, thread: Stack, body: StepBody) -> None:
+        if tf.executing_eagerly():
+            thread.bodies = [*thread.bodies[-1023:], body]
+        elif tf.inside_function():
+            tracing.bodies.setdefault(tf.compat.v1.get_default_graph(), []).append(body)
+        for _, traced in thread.calls:
+            traced.is_step = True
+        if thread.calls and thread.step is not None and not private.is_replica_thread():
+            self._begin(thread)
+
+    @guarded
+    def _begin(self, thread: Stack) -> None:
+        step = thread.step
+        if not step.is_found:
+            step.is_found = True
+            self._reads.thread = threading.get_ident()
+            self._reads.note_step()
+            if not thread.is_in_keras():
+                step.target = loop.active() or (self.unedited_loop and self.unedited_loop())
+            if step.target:
+                with tf.init_scope():
+                    step.target.begin_call(self._strategy or self._reads.strategy, step.started_at)
+
+    @guarded
+    def _end(self, thread: Stack, source: object, traced: Traced, batch: Any, returned: Any) -> None:
+        if thread.step is None:
+            return
+        self._begin(thread)
+        step, bodies, thread.step, thread.bodies = thread.step, thread.bodies, None, []
+        read, self._reads.batch = self._reads.batch, None
+        call = StepCall(
+            bodies[0].source if bodies else id(source), _batch_in(batch) or read, read is not None
+        )
+        try:
+            results.read_rows(call, traced, returned)
+            if bodies:
+                results.read_bodies(call, bodies, returned)
+        finally:
+            call.seconds = outside_waits() - step.started
+            if step.target:
+                counter = optimizer_iterations(getattr(traced.optimizer, "inner_optimizer", traced.optimizer))
+                step.target.end_call(call, lambda: 0 if counter is None else int(to_builtin(counter)))
+
+    @guarded
+    def _abandon(self, thread: Stack, error: BaseException) -> None:
+        step, thread.step, thread.bodies = thread.step, None, []
+        if step and step.target:
+            step.target.abandon_call(
+                is_end_of_data=isinstance(error, (StopIteration, tf.errors.OutOfRangeError))
+            )
+
+    def _enter_tape(self, enter: Any, tape: Any) -> Any:
+        self._before_tape()
+        return enter(tape)
+
+    @guarded
+    def _before_tape(self) -> None:
+        if self._modules != len(sys.modules):
+            self._modules = len(sys.modules)
+            self._wrap_keras()
+        thread = stack.current()
+        if self.unedited_loop and thread.step is None and not thread.calls and tf.executing_eagerly():
+            thread.step = _Step()
+            if (active := loop.active()) and active.has_calls:
+                self._begin(thread)
+
+    def _differentiate(
+        self, gradient: Any, tape: Any, target: Any, sources: Any, *rest: Any, **more: Any
+    ) -> Any:
+        self._note_target(target, sources)
+        return gradient(tape, target, sources, *rest, **more)
+
+    @guarded
+    def _note_target(self, target: Any, sources: Any) -> None:
+        if not any(hasattr(x, "assign") for x in tf.nest.flatten(sources)):
+            return  # such as a gradient penalty's
+        thread, body = stack.current(), _new_body(None, None)
+        is_eager = tf.executing_eagerly()
+        known = thread.bodies if is_eager else tracing.bodies.get(tf.compat.v1.get_default_graph(), [])
+        own = [each for each in known if each.is_open and each.replica == body.replica]
+        if is_eager and body.replicas == 1:  # each new batch of an accumulating step has a body of its own
+            body.batch = self._reads.batch
+            own = [each for each in own if each.source is not None or each.batch is body.batch]
+        if not own:
+            is_declared = any(hasattr(function, "co_name") for function, _ in thread.calls)
+            if not (is_declared or self.unedited_loop) or thread.is_in_keras():
+                return
+            if not is_eager:
+                body.source = id(thread.calls[-1][0]) if thread.calls else id(body)
+            self._found(thread, body)
+            own = [body]
+        scaled, unscaled = self._scaled
+        targets = [unscaled if x is scaled else x for x in tf.nest.flatten(target)]
+        if len(targets) > 1:  # the gradient is that of their sum
+            targets = [tf.add_n([tf.reduce_sum(tf.cast(x, tf.float32)) for x in targets])]
+        own[-1].targets = [*own[-1].targets[-7:], *targets]
+        self._scaled = (None, None)
+
+    def _wrap_keras(self) -> None:
+        wrappers = {"get_scaled_loss": self._scale, "scale_loss": self._scale, "apply_gradients": self._apply}
+        for kind in set(private.keras_classes()).difference(self._classes):
+            self._classes.add(kind)
+            names = vars(kind)
+            for name in wrappers.keys() & names.keys():
+                private.wrap(kind, name, wrappers[name])
+            if "apply" in names and hasattr(kind, "apply_gradients"):
+                private.wrap(kind, "apply", self._apply)
+            if "evaluate" in names and "fit" in names:
+                private.wrap(kind, "evaluate", _evaluate)
+
+    def _scale(self, scale: Any, optimizer: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        scaled = scale(optimizer, *arguments, **keywords)
+        self._scaled = (scaled, [*arguments, *keywords.values()][0])
+        return scaled
+
+    def _apply(self, apply: Any, optimizer: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        """Without a function around it, an eager step runs from its first tape to here."""
+        thread = stack.current()
+        if thread.calls or not thread.bodies:
+            for _, traced in thread.calls:
+                traced.optimizer = traced.optimizer or optimizer
+            return apply(optimizer, *arguments, **keywords)
+        thread.bodies[0].source = id(optimizer)
+        with self._calling(thread, None, Traced(is_step=True, optimizer=optimizer), None):
+            return apply(optimizer, *arguments, **keywords)
+
+
+watcher = cache(Watcher)
+
+
+def _evaluate(evaluate: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    active = loop.active()
+    is_left_out = active is not None and active.begin_evaluation()
+    try:
+        return evaluate(*arguments, **keywords)
+    finally:
+        if active and is_left_out:
+            active.end_evaluation()
+
+
+def _new_body(source: object, batch: Any) -> StepBody:
+    context = tf.distribute.get_replica_context()
+    if context is None:
+        return StepBody(source, 0, 1, batch)
+    return StepBody(source, replica_number(context), context.num_replicas_in_sync, batch)
+
+
+def _batch_in(arguments: Any) -> Any:
+    """A call's arguments that are data: not its model, its variables or its flags."""
+    positional, keywords = arguments or ((), {})
+
+    def is_data(x: Any) -> bool:
+        x = x.values[0] if type(x).__name__ == "PerReplica" else x
+        return hasattr(x, "dtype") and not hasattr(x, "assign") and _has_axes(x)
+
+    found = tuple(x for x in (*positional, *keywords.values()) if any(map(is_data, tf.nest.flatten(x))))
+    return found if len(found) != 1 or not isinstance(found[0], (tuple, list, dict)) else found[0]
+
+
+def _has_axes(x: Any) -> bool:
+    shape = getattr(x, "shape", ())
+    return bool(shape.rank != 0 if isinstance(shape, tf.TensorShape) else len(shape))
