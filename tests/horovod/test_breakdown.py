@@ -12,7 +12,7 @@ from tf_perfhooks import read_log
 DELAY = 0.04
 
 
-@pytest.fixture(scope="module", params=["estimator", "estimator_v1", "keras", "loop"])
+@pytest.fixture(scope="module", params=["estimator", "estimator_v1", "keras", "loop", "tape", "tape_eager"])
 def folder(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     done = horovodrun(2, Path(__file__).parent / "workers" / "delays.py", request.param, folder)

@@ -53,9 +53,7 @@ class _GraphMarks:
             return
         tracing.marked.add(graph)
         if part == "input" and any(map(_is_past_the_input, ancestors(x for x in ready if _is_in(graph, x)))):
-            self._warnings.once(
-                part, "mark('input', ...) got a tensor that the model computes, so it is ignored."
-            )
+            self._warnings.once(part, "mark('input', ...) got a tensor of the model's, and is ignored.")
             return
         if part not in self._vectors:
             vector = self._vectors[part] = HostVector(1)

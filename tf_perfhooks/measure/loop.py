@@ -118,10 +118,8 @@ class Loop:
             self.record(step, maybe_last=False, count=call.steps)
             self._call_step = LoopStep(step.segment, None, None)
 
-    def abandon_call(self, *, is_end_of_data: bool) -> None:
-        """After a failure, the phase stays the one that failed."""
-        if is_end_of_data:
-            self._enter(None)
+    def abandon_call(self) -> None:
+        self._enter(None)
 
     def begin_evaluation(self, since: float | None = None) -> bool:
         """Stops the clock between two calls that are steps, if it is running."""

@@ -102,7 +102,7 @@ class LoopStep:
         input_time, communication = self._input_time, timed.get("communication")
         in_graph = [call.waited for call in calls if call.waited is not None]
         read = max(Waits.input - self._read_before, timed.get("input", 0.0) - sum(in_graph)) + sum(in_graph)
-        if read or in_graph or "input" in timed:
+        if read or in_graph or "input" in timed or any(call.has_new_batch for call in calls):
             input_time = (input_time or 0.0) + read
         if has_communicated:  # `blocked` goes on during a pause
             collectives = min(blocked() - self.blocked_before, max(seconds - (input_time or 0.0), 0.0))

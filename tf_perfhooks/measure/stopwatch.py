@@ -19,6 +19,11 @@ _SLACK = 1e-3  # neighbouring timestamps may swap by some microseconds
 ARRIVED, ENTERED, LEFT, BLOCKED = range(4)
 
 
+def is_end_of_data(error: BaseException) -> bool:
+    """After any other error, the step's phase stays the one that failed."""
+    return type(error).__name__ in ("StopIteration", "OutOfRangeError")
+
+
 class Progress:
     """How far the running step has got. Graphs and eager collectives write it, and any thread may read it."""
 
@@ -50,12 +55,11 @@ class Stopwatch:
         self._blocked = Progress.values[BLOCKED]
         # In this order, a pause between the two reads can't leave the call's last timestamps beyond its end.
         start, self._started = perf_counter(), time()
-        self._is_in_call = True
+        self._is_in_call, self._is_reading = True, False
         try:
             result = function(*arguments)
         except Exception as error:
-            # The end of the data is no failure, and what follows it is host time.
-            self._is_in_call = type(error).__name__ not in ("StopIteration", "OutOfRangeError")
+            self._is_in_call = not is_end_of_data(error)
             raise
         self._busy, self._is_in_call = perf_counter() - start, False
         return result
@@ -66,8 +70,10 @@ class Stopwatch:
         self._is_reading = True
         try:
             yield
-        finally:
-            self._is_reading = False
+        except Exception as error:
+            self._is_reading = not is_end_of_data(error)
+            raise
+        self._is_reading = False
 
     def phase(self) -> str | None:
         """The part that is running, or that the last call failed in. None where that can't be told."""

@@ -10,7 +10,7 @@ import horovod.tensorflow as hvd
 import models
 import tensorflow as tf
 
-from tf_perfhooks import Profiler, ProfilerCallback, ProfilerHook, mark
+from tf_perfhooks import Profiler, ProfilerCallback, ProfilerHook, mark, profile_step
 
 DELAY, STEPS = 0.04, 44
 OPTIONS = {"warmup_steps": 4, "backends": []}
@@ -58,11 +58,30 @@ def with_loop(out, watched=True, input=0.0, host=0.0, passes=1, **options):
     return model.get_weights()[0]
 
 
+def with_tape(out, watched=True, input=0.0, host=0.0, passes=1, **options):
+    model = models.keras_model(**options)
+
+    def train_step(x, y, communicates):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean((model(x, training=True) - y) ** 2)
+        tape = hvd.DistributedGradientTape(tape) if communicates else tape
+        for weight, gradient in zip(model.trainable_weights, tape.gradient(loss, model.trainable_weights)):
+            weight.assign_sub(0.01 * gradient)
+
+    train_step = train_step if interface.endswith("_eager") else tf.function(train_step)
+    train_step = profile_step(train_step) if watched else train_step
+    with Profiler(out, **OPTIONS) if watched else contextlib.nullcontext():
+        for step, (x, y) in enumerate(models.batches(input).take(STEPS), 1):
+            time.sleep(host)
+            train_step(x, y, step % passes == 0)
+    return model.get_weights()[0]
+
+
 interface, folder = sys.argv[1:]
 if interface.endswith("_v1"):
     tf.compat.v1.disable_v2_behavior()
 hvd.init()
-train = {"estimator": with_estimator, "keras": with_keras, "loop": with_loop}[interface.split("_")[0]]
+train = globals()[f"with_{interface.split('_')[0]}"]
 delay = DELAY if hvd.rank() == 1 else 0.0
 for place in ("input", "forward", "backward", "host"):
     train(f"{folder}/{place}", **{place: delay})

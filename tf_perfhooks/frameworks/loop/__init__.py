@@ -1,4 +1,4 @@
-"""The probe of hand-written TensorFlow steps: `profile_step`, and finding the steps of an unedited program."""
+"""The probe of hand-written TensorFlow steps, with `profile_step` or in an unedited program."""
 
 from .step import profile_step, watch_loops
 

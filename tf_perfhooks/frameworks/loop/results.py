@@ -50,8 +50,6 @@ def read_bodies(call: StepCall, bodies: list[StepBody], results: Any) -> None:
         elif (loss := losses.returned_loss(returned)) is not None:
             values.append(losses.mean(loss))
     if bodies[0].replicas > 1:
-        call.no_loss = (
-            "Without a graph, the replicas' losses can't be combined. Log strategy.reduce's result."
-        )
+        call.no_loss = "Eagerly, the replicas' losses can't be combined. Log strategy.reduce's result."
     elif len(values) == len(bodies):
         call.losses.append((bodies[0].source, float(np.mean(values))))

@@ -18,6 +18,7 @@ from ...core.errors import Warnings
 from ...core.values import to_builtin
 from ...measure import loop
 from ...measure.loop_step import StepCall, outside_waits
+from ...measure.stopwatch import is_end_of_data
 from ..guard import guarded
 from ..private import optimizer_iterations, replica_number
 from . import private, results, stack, tracing
@@ -81,6 +82,8 @@ class Watcher:
             thread.calls.pop()
         if traced.is_step:
             stack.functions[function] = stack.functions[concrete] = traced
+            for _, outer in thread.calls[-1:]:  # as for the body of a loop over a dataset
+                outer.include(traced)
         return concrete
 
     def _run_strategy(self, run: Any, strategy: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -167,10 +170,8 @@ class Watcher:
     @guarded
     def _abandon(self, thread: Stack, error: BaseException) -> None:
         step, thread.step, thread.bodies = thread.step, None, []
-        if step and step.target:
-            step.target.abandon_call(
-                is_end_of_data=isinstance(error, (StopIteration, tf.errors.OutOfRangeError))
-            )
+        if step and step.target and is_end_of_data(error):
+            step.target.abandon_call()
 
     def _enter_tape(self, enter: Any, tape: Any) -> Any:
         self._before_tape()
