@@ -153,7 +153,7 @@ def test_of_many_ranks_the_one_at_fault_comes_first(out, watcher, size):
     Launch(out, 70).train(12).hang(41)
     frame = watcher.frame(*size)
     assert "Rank 41 on host41 hung at step 13, waiting for input" in frame and "in f39" in frame
-    rows = frame[frame.index("rank host") :].splitlines()[1:]
+    rows = frame[frame.index("rank hostname") :].splitlines()[1:]
     assert rows[0].startswith("41 host41 in input 12 61 s") and rows[1].startswith("0 host0 in communication")
     assert rows[-1] == f"and {71 - len(rows)} more, at step 12, age up to 61 s"
     assert "Bottleneck" not in frame
@@ -347,3 +347,23 @@ def test_a_signal_gives_the_terminal_back(out, number):
     os.close(ours), os.close(theirs)
     left = shown.partition(b"\x1b[?1049l")[2]
     assert b"Throughput" in left and b"\x1b[?25h" in shown
+
+
+@pytest.mark.parametrize(("last_line", "status"), [("pass", 0), ("os.kill(os.getpid(), 9)", 1)])
+def test_it_follows_a_real_program_to_its_end(out, last_line, status):
+    program = f"""
+import os, sys, time
+from tf_perfhooks import Profiler
+for last in (False, True):
+    with Profiler(sys.argv[1], backends=[], warmup_steps=1) as profiler:
+        for step in profiler.steps(range(5)):
+            if last and step == 3:
+                {last_line}
+    time.sleep(0 if last else 0.5)
+"""
+    with watch(out, "--until-end", "--grace", "0", stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        subprocess.run([sys.executable, "-c", program, out], timeout=60)
+        said = process.communicate(timeout=60)[0].decode()
+    assert process.returncode == status
+    assert ("killed, step 8" if status else "complete, step 10") in said

@@ -33,7 +33,7 @@ class LiveRank(NamedTuple):
 
 
 class Snapshot(NamedTuple):
-    #: Tells one run from the next.
+    #: That of the first of its ranks to show up. It tells one run from the next.
     run_id: str | None
     condition: Condition
     recent: Recent
@@ -65,7 +65,8 @@ class Follower:
         self._reader = LogReader(path, recent=True)
         self._writes: dict[tuple[str, int, str | None], _Writes] | None = None
         self._grew: dict[str, float] = {}
-        self._seen_alive: set[str | None] = set()
+        self._run_id: str | None = None
+        self._was_seen_alive = False
         self._gone = 0
 
     def refresh(self, now: float) -> Snapshot | None:
@@ -90,12 +91,11 @@ class Follower:
         condition = Condition(COMPLETE) if job.complete else judge(states, lacks_logs=bool(job.missing_ranks))
         processes = {_process_of(job.ranks[each.rank]) if each.complete else each.process for each in states}
         has_process = True if processes & {ALIVE, SUSPENDED} else False if processes == {GONE} else None
-        run_id = run.lead.run_id
-        self._seen_alive &= {each.lead.run_id for each in runs}
-        if has_process or last_write > -math.inf:
-            self._seen_alive.add(run_id)
-        was_seen_alive = run_id in self._seen_alive
-        return Snapshot(run_id, condition, recent_of(job), ranks, was_seen_alive, has_process, last_write)
+        if self._run_id not in [rank.run_id for rank in run.ranks]:
+            self._run_id, self._was_seen_alive = run.lead.run_id, False
+        self._was_seen_alive |= bool(has_process) or last_write > -math.inf
+        recent = recent_of(job)
+        return Snapshot(self._run_id, condition, recent, ranks, self._was_seen_alive, has_process, last_write)
 
     def _read(self) -> list[RunLog]:
         self.lack = f"{self._reader.path} has no run of the profiler yet."

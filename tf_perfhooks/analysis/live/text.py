@@ -128,15 +128,14 @@ def ranks(snapshot: Snapshot, most: int) -> tuple[Grid, str]:
         shares = known_parts(own.breakdown)
         return {
             "rank": own.rank,
-            "host": own.hostname,
+            "hostname": own.hostname,
             "state": _state(rank),
             "step": rank.step and f"{rank.step:,}",
             "age": _age(rank.age),
             "late by": None if own.lateness is None else duration(max(own.lateness, 0.0)),
             "memory": used and size(used),
             "GPU memory": gpu and size(gpu),
-            **{part: f"{shares[part]:.0%}" if part in shares else None for part in keys.PARTS[:3]},
-            "host part": f"{shares['host']:.0%}" if "host" in shares else None,
+            **{part: f"{shares[part]:.0%}" if part in shares else None for part in keys.PARTS},
         }
 
     rows = list(map(cells, shown))
@@ -170,7 +169,7 @@ def _state(rank: LiveRank) -> str:
         return "suspended" if state.process == SUSPENDED else "frozen" if state.is_frozen else "gone"
     if state.activity not in (None, keys.TRAIN) or rank.step is None:
         return incident_text.ACTIVITIES.get(state.activity or health.SETUP, str(state.activity))
-    return f"in {state.phase}" if state.phase and (rank.age or 0.0) > _USUAL_AGE else "training"
+    return f"in {state.phase or 'a step'}" if (rank.age or 0.0) > _USUAL_AGE else "training"
 
 
 def _age(seconds: float | None) -> str | None:

@@ -32,24 +32,19 @@ class PlainLines:
         if self._is_news("run", snapshot.run_id):
             self._said, self._findings = {"run": snapshot.run_id}, set()
             _print(f"Run: {text.title(snapshot)}")
-        found = snapshot.condition.incident
-        is_due = self._is_news("status", text.status(snapshot)) or now >= self._next_line
-        if is_due and self._is_news("line", (text.status(snapshot), snapshot.last_write)):
+        status, recent = text.status(snapshot), snapshot.recent
+        is_due = self._is_news("status", (status, bool(recent.summary.throughput))) or now >= self._next_line
+        if is_due and self._is_news("line", (status, snapshot.last_write)):
             self._next_line = now + _LINE_EVERY
             _print(text.plain_line(snapshot))
-        lines = (
-            text.incident(snapshot)
-            if self._is_news("incident", found and (found.kind, found.rank, found.suspects))
-            else []
-        )
+        lines, found, wait = [], snapshot.condition.incident, snapshot.condition.wait
+        if self._is_news("incident", found and (found.kind, found.rank, found.suspects)):
+            lines += text.incident(snapshot)
         for key, finding in text.findings(snapshot).items():
             if key not in self._findings:
                 self._findings.add(key)
                 lines += finding
-        wait = snapshot.condition.wait
-        if self._is_news(
-            "notes", (wait and wait[:2], snapshot.recent.step and snapshot.recent.summary.missing_ranks)
-        ) and (wait or snapshot.recent.step):
+        if self._is_news("notes", (wait and wait[1], recent.summary.missing_ranks)):
             lines += text.notes(snapshot)
         for label, words in lines:
             _print(f"{label}: {words}" if label else f"  {words}")

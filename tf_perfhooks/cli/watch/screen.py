@@ -112,10 +112,8 @@ class Screen:
         table, used = Table(box=None, pad_edge=False, header_style="bold"), -_GAP
         rows = [list(map(cell, row)) for row in grid.rows]
         for index, header in enumerate(grid.headers):
-            width = max(
-                len(header),
-                min(max(Text(row[index]).cell_len for row in rows), _LONGEST_CELL, self._out.width // 5),
-            )
+            longest = self._out.width // 5 if header == "hostname" else _LONGEST_CELL
+            width = max(len(header), *(min(Text(row[index]).cell_len, longest) for row in rows))
             if (used := used + width + _GAP) > self._out.width and index:
                 break
             table.add_column(header, justify="left" if index < grid.labels else "right", width=width)
