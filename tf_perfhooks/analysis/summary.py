@@ -70,7 +70,7 @@ def _add_job(summary: Summary, job: Job, system: usage.SystemUse) -> None:
     summary.status, summary.incident = condition.status, condition.incident
     summary.notes += wait_note(condition)
     if summary.incident and not summary.incident.was_sent_signal:
-        summary.unmeasured["diagnosis"] = "Advice on speed waits until the incident is dealt with."
+        summary.unmeasured["diagnosis"] = "Speed is beside the point until the incident is fixed."
     elif summary.measured_steps:
         evidence = Evidence(job, summary, late)
         summary.diagnosis = next(find_all(evidence), None)

@@ -49,6 +49,7 @@ def _add_records(found: RankState, run: RankRun) -> tuple[float, float]:
         trained = [
             each for each in run.segments if each.level == TRAINING and each.rows.stop > each.rows.start
         ]
+        found.planned = trained[-1].init.total_steps if trained else None
         for segment in reversed(trained):
             if segment.init.world_size != trained[-1].init.world_size:
                 break

@@ -117,25 +117,45 @@ def _aborted_in_wait(rank: RankState, job: _Job) -> bool:
 
 
 def _early_exit(job: _Job) -> Condition | None:
-    """A rank left training without an error, and the others still needed it."""
-    left: States = [each for each in job.states if each.complete or each.died_of(health.EXIT)]
-    stranded = [
-        each
-        for each in job.unfinished
-        if each.lost_peer or (each.is_hung and _waits(each)) or _got(each, "SIGABRT") or _is_unexplained(each)
-    ]
-    if not left or not stranded:
+    """A rank left training without an error of its own, and the others still needed it."""
+    most = max(each.planned or 0 for each in job.states)
+
+    def has_left(rank: RankState) -> bool:
+        """It may have got as far as a collective that comes after the loop, such as for an epoch's metrics."""
+        if rank.is_in_collective or rank.is_out_of_step:
+            return rank.is_after_loop or ((rank.planned or most) < most and rank.phase != "input")
+        return rank.complete or rank.died_of(health.EXIT)
+
+    def is_stranded(rank: RankState) -> bool:
+        if rank.is_hung and rank.progress == left[0].progress and not rank.runs_python_op:
+            # A strategy's workers ask each other for data, so that wait may show as one for input.
+            has_more = (rank.planned or 0) > (left[0].planned or most)
+            if rank.activity == keys.TRAIN and (rank.phase is None or (rank.phase == "input" and has_more)):
+                return True
+        return (
+            rank.lost_peer
+            or (rank.is_hung and _waits(rank))
+            or _got(rank, "SIGABRT")
+            or _is_unexplained(rank)
+        )
+
+    if not (leavers := [each for each in job.states if has_left(each)]):
         return None
-    accounted = {each.rank for each in (*left, *stranded)}
-    rest = [each for each in job.unfinished if each.rank not in accounted]
-    left = _furthest_behind(left)
+    left = _furthest_behind(leavers)
+    stayed = [each for each in job.unfinished if not has_left(each)]
+    stranded, rest = ([each for each in stayed if is_stranded(each) == wanted] for wanted in (True, False))
+    if not stranded or any(each.is_hung or each.progress < left[0].progress for each in rest):
+        return None
     # After Horovod's `join`, the others go on, and may have trouble of their own.
     if rest and min(each.progress for each in stranded) > left[0].progress + 1:
         return None
-    if any(each.is_hung or each.progress < left[0].progress for each in rest):
+    # The ranks that wait at an epoch's end for one that has died have not left early.
+    if rest and not any(each.complete or each.died_of(health.EXIT) for each in left):
         return None
-    has_ended = any(each.death for each in stranded)
-    return Condition(state.FAILED if has_ended else state.HUNG, job.incident(state.EARLY_EXIT, left))
+    has_ended = any(each.died_of(health.EXCEPTION) or _got(each, "SIGABRT") for each in job.unfinished)
+    found = job.incident(state.EARLY_EXIT, left)
+    found.step = left[0].step
+    return Condition(state.FAILED if has_ended else state.HUNG, found)
 
 
 def _is_unexplained(rank: RankState) -> bool:
@@ -174,9 +194,12 @@ def _hang(job: _Job) -> Condition | None:
             _furthest_behind(suspects),
             lambda each: each.phase == "host" and not each.is_in_collective,
             lambda each: each.phase == "input",
+            lambda each: each.runs_python_op,
         )
         # Without all ranks' logs, a rank that can't tell its part may only be waiting.
         may_name = bool(frozen or not job.lacks_logs or (suspects[0].phase and not _waits(suspects[0])))
+        # So may one whose peer had failed before there was any hang.
+        may_name &= bool(frozen) or all(each.is_hung or each.timed_out for each in job.lost_peer)
         found = job.incident(state.HANG, suspects, may_name=may_name)
         found.frozen = bool(frozen)
     found.seconds = max(each.stall.seconds if each.stall else each.heard_for for each in stuck)

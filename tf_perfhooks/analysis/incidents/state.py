@@ -31,6 +31,10 @@ _LOST_PEER = re.compile(
 )
 _TIMEOUT = re.compile(r"timed out|timeout", re.IGNORECASE)
 _IN_COLLECTIVE = re.compile(r"/horovod/.*(?:mpi_ops|functions)\.py|/(?:gen_)?collective_ops\.py")
+_MISMATCH = re.compile(r"Collective instance \d+ expected|Shape mismatch in the collective instance")
+_AFTER_LOOP = re.compile(
+    r", in (?:on_epoch_end|on_train_end|_validate_and_get_metrics_result)$", re.MULTILINE
+)
 
 
 class Memory(Struct):
@@ -60,6 +64,8 @@ class RankState(Struct):
     step: int = 0
     #: The steps taken at the last world size. Unlike `step`, it starts alike on all ranks.
     progress: int = 0
+    #: How many steps its last segment was to have, where the framework knew.
+    planned: int | None = None
     #: What it was last seen doing since that step.
     activity: str | None = None
     phase: str | None = None
@@ -96,7 +102,7 @@ class RankState(Struct):
         if not self.died_of(health.EXCEPTION):
             return False
         was_waiting = self.is_hung and self.stall is not None and self.stall.phase == "communication"
-        return was_waiting or bool(_LOST_PEER.search(self._last_words))
+        return was_waiting or self.is_out_of_step or bool(_LOST_PEER.search(self._last_words))
 
     @property
     def timed_out(self) -> bool:
@@ -109,6 +115,20 @@ class RankState(Struct):
     def is_in_collective(self) -> bool:
         """Whether its stack shows a collective that Python has called, as a callback does for its metrics."""
         return bool(self.stall and _IN_COLLECTIVE.search(self.stall.stack))
+
+    @property
+    def is_out_of_step(self) -> bool:
+        """Whether its error says that it and another rank had called different collectives."""
+        return bool(_MISMATCH.search(self._last_words))
+
+    @property
+    def is_after_loop(self) -> bool:
+        return self.activity == health.IDLE or bool(self.stall and _AFTER_LOOP.search(self.stall.stack))
+
+    @property
+    def runs_python_op(self) -> bool:
+        """Whether its stack shows a generator or a `py_function` at work."""
+        return bool(self.stall and "/ops/script_ops.py" in self.stall.stack)
 
     def died_of(self, kind: str) -> bool:
         return self.death is not None and self.death.kind == kind

@@ -75,7 +75,7 @@ def _what(incident: Incident) -> tuple[str, str | None]:
     if incident.kind == SIGNAL:
         return f"got {name}{at}.", None
     if incident.kind == EARLY_EXIT and incident.waiting:
-        at = at if name or not incident.step else f" after step {incident.step:,}"
+        at = f" after step {incident.step:,}" if incident.step else ""
         return f"left training{at}, while the others went on.", None
     if incident.kind == EARLY_EXIT:
         return f"exited{where}.", "If that was meant, let training return, so that the log gets its summary."
