@@ -133,6 +133,13 @@ def test_the_screen_has_the_jobs_recent_figures(out, watcher, width):
     assert frame.index("1 host1") < frame.index("0 host0")
 
 
+def test_gpu_memory_is_what_tensorflow_uses_where_that_is_known(out, watcher):
+    files = Launch(out).train().files
+    files[0].log("SYSTEM", {"n": 50, "gpu0_memory_bytes": 80 << 30, "tf_gpu0_memory_bytes": 9 << 30})
+    files[1].log("SYSTEM", {"n": 50, "gpu1_memory_bytes": 2 << 30})
+    assert "Memory 9.00 GiB on a GPU (rank 0)" in watcher.frame()
+
+
 def test_progress_goes_on_from_a_restored_step_that_only_rank_0_knows(out, watcher):
     launch = Launch(out)
     launch.files[0].n = 600
@@ -366,4 +373,4 @@ for last in (False, True):
         subprocess.run([sys.executable, "-c", program, out], timeout=60)
         said = process.communicate(timeout=60)[0].decode()
     assert process.returncode == status
-    assert ("killed, step 8" if status else "complete, step 10") in said
+    assert ("killed, step 3 of 5" if status else "complete, step 5 of 5") in said

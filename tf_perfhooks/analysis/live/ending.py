@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from ...core.errors import InputError
 from ..incidents.state import COMPLETE, RUNNING
 from .follower import Snapshot
@@ -15,15 +13,11 @@ class Ending:
     A program may train again after a summary, a hung run may recover, and the ranks end one by one.
     """
 
-    class _Since(NamedTuple):
-        what: object
-        time: float
-
     def __init__(self, grace: float, wait: float) -> None:
         """A run that had already ended may be an earlier launch's, and counts only after `wait` seconds."""
         self._grace, self._wait = grace, wait
-        self._since: Ending._Since | None = None
-        self._was_launcher_seen = False
+        #: The state that may be the end, and when it was first seen.
+        self._since: tuple[object, float] | None = None
         #: What it is waiting for, if the run seems to have ended.
         self.doubt = ""
 
@@ -32,7 +26,6 @@ class Ending:
     ) -> bool | None:
         """None until the run is over. `has_launcher` is whether the job's launcher is running, if known."""
         self.doubt = ""
-        self._was_launcher_seen |= bool(has_launcher)
         status = snapshot.condition.status if snapshot else None
         is_clean, has_ended = status == COMPLETE, status not in (RUNNING, None)
         is_earlier = not (snapshot and snapshot.was_seen_alive)
@@ -40,16 +33,15 @@ class Ending:
             self._since = None
             return None
         what = snapshot and (snapshot.run_id, is_clean, is_earlier, is_clean and snapshot.last_write)
-        if not self._since or self._since.what != (what, has_launcher):
-            self._since = self._Since((what, has_launcher), now)
-        lasted = now - self._since.time
+        if not self._since or self._since[0] != (what, has_launcher):
+            self._since = (what, has_launcher), now
+        lasted = now - self._since[1]
 
         if has_launcher is False:
-            is_missing = not snapshot or (is_earlier and self._was_launcher_seen)
-            if (is_missing or not has_ended) and lasted < self._grace:
+            if (is_earlier or not has_ended) and lasted < self._grace:
                 self.doubt = "The launcher has ended. Waiting for its last records."
                 return None
-            if is_missing:
+            if is_earlier:
                 raise InputError("the launcher has ended, and no run of it was logged")
             return is_clean
         assert snapshot

@@ -74,6 +74,7 @@ class Follower:
         snapshot = self._look(now)
         # A process that has just gone may have written its last records after its file was read.
         gone = sum(rank.state.process == GONE for rank in snapshot.ranks) if snapshot else 0
+        gone += bool(snapshot and snapshot.has_process is False)
         is_stale, self._gone = gone > self._gone, gone
         return self._look(now) if is_stale else snapshot
 

@@ -66,9 +66,9 @@ def _number(value: object) -> float | None:
 
 def _gpu_bytes(rank: LiveRank) -> float | None:
     """On its fullest GPU. What TensorFlow uses comes first, since it reserves nearly all of a GPU."""
-    gpus = {key: _number(value) or 0 for key, value in rank.system.items() if key.startswith("gpu")}
-    for ending in ("_tensorflow_bytes", "_memory_bytes") if gpus else ():
-        if most := max((value for key, value in gpus.items() if key.endswith(ending)), default=0):
+    used = {key: _number(value) or 0 for key, value in rank.system.items() if key.endswith("_memory_bytes")}
+    for prefix in ("tf_gpu", "gpu"):
+        if most := max((value for key, value in used.items() if key.startswith(prefix)), default=0):
             return most
     return None
 

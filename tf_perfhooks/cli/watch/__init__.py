@@ -25,6 +25,7 @@ from .screen import Screen
 
 #: What a shell reports of a command whose reader has left.
 _BROKEN_PIPE = 141
+_ENDS: dict[bool | None, str] = {True: "The run has ended cleanly.", False: "The run has hung or died."}
 _SECONDS = click.FloatRange(0, 1e6)
 
 _Show = Callable[[Optional[Snapshot], str, float], None]
@@ -75,7 +76,8 @@ def command(path: str, until_end: bool, pid: int | None, grace: float, wait: flo
             has_launcher, now = is_launcher_running(), time.monotonic()  # first, so that no record is missed
             snapshot = follower.refresh(now)
             is_clean = ending.is_clean(snapshot, now, has_launcher) if ending else None
-            show(snapshot, (ending.doubt if ending else "") or ("" if snapshot else follower.lack), now)
+            remark = _ENDS.get(is_clean) or (ending.doubt if ending else "")
+            show(snapshot, remark or ("" if snapshot else follower.lack), now)
             if is_clean is not None:
                 return 0 if is_clean else 1
             if _has_reader_left():
@@ -107,8 +109,8 @@ def _view(path: str) -> Iterator[_Show]:
     screen, live = Screen(out, path), Live(console=out, screen=True, auto_refresh=False)
     frames: list[RenderableType] = []
 
-    def show(snapshot: Snapshot | None, waiting: str, now: float) -> None:
-        frames[:] = [screen.frame(snapshot, waiting)]
+    def show(snapshot: Snapshot | None, remark: str, now: float) -> None:
+        frames[:] = [screen.frame(snapshot, remark)]
         live.update(frames[0], refresh=True)
 
     # Or the terminal would be left on its second screen, without a cursor.

@@ -22,11 +22,11 @@ class PlainLines:
         self._findings: set[object] = set()
         self._next_line = 0.0
 
-    def show(self, snapshot: Snapshot | None, waiting: str, now: float) -> None:
+    def show(self, snapshot: Snapshot | None, remark: str, now: float) -> None:
         if snapshot:
             self._show_run(snapshot, now)
-        if self._is_news("waiting", waiting) and waiting:
-            _print(waiting)
+        if self._is_news("remark", remark) and remark:
+            _print(remark)
 
     def _show_run(self, snapshot: Snapshot, now: float) -> None:
         if self._is_news("run", snapshot.run_id):

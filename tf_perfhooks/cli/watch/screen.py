@@ -34,15 +34,15 @@ class Screen:
         self._run_id: str | None = None
         self._findings: dict[object, str] = {}
 
-    def frame(self, snapshot: Snapshot | None, waiting: str) -> RenderableType:
+    def frame(self, snapshot: Snapshot | None, remark: str) -> RenderableType:
         if snapshot is None:
-            return Text(printable(waiting), "yellow")
+            return Text(printable(remark), "yellow")
         colour = _COLOURS.get(snapshot.condition.status, "red")
         title = _line(f"  {text.title(snapshot)}, in {self._path}")
         top: list[RenderableType] = [
             Text.assemble((text.status(snapshot), f"bold {colour}"), title, no_wrap=True, overflow="ellipsis")
         ]
-        top += [Text(waiting, "yellow")] if waiting else []
+        top += [Text(remark, "yellow")] if remark else []
         incident, findings = text.incident(snapshot), self._finding_lines(snapshot) + text.notes(snapshot)
         # On a low screen the curves shrink first, and then the stack loses its outer frames.
         curve_height = 2
