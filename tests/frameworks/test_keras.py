@@ -58,7 +58,7 @@ def test_steps_per_execution_gives_every_step(fit, tmp_path, profiler):
     assert [record["step"][1] for record in step_records(tmp_path)][-1] - step_records(tmp_path)[0]["step"][
         1
     ] == 24
-    assert set(column(tmp_path, "input_time")) <= {None}
+    assert None not in column(tmp_path, "input_time")
     if fit.is_probed:
         assert column(tmp_path, "loss") == list(range(25))
 

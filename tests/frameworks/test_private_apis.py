@@ -50,6 +50,16 @@ def second_fit(folder, keras):
     fit(folder, keras, is_traced=True)
 
 
+def second_fit_under_a_strategy(folder, keras):
+    with tf.distribute.MirroredStrategy(["CPU:0"]).scope():
+        second_fit(folder, keras)
+
+
+def hidden_fit(folder, keras):
+    private.hide_in_error_messages(str(folder))
+    fit(folder, keras)
+
+
 def compiled_fit(folder, keras):
     fit(folder, keras, jit_compile=True)
 
@@ -67,6 +77,10 @@ def marked_loop(folder, keras):
 
 PROGRAMS = {
     "in_xla": [session, fit, marked_loop],
+    "hide_in_error_messages": [hidden_fit],
+    "flat_structure": [second_fit],
+    "device_iterators": [second_fit_under_a_strategy],
+    "watch_batches": [],  # test_other_backends.py has it, since it needs JAX
     "is_saving": [marked_loop],
     "run_after": [session, marked_loop],
     "run_out_of_order": [session, fit, marked_loop],

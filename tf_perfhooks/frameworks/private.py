@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import inspect
 import sys
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from functools import wraps
 from importlib import import_module
@@ -64,6 +65,11 @@ def in_xla() -> bool:
     return import_module("tensorflow").__internal__.get_enclosing_xla_context() is not None
 
 
+@fenced("the profiler's frames show in TensorFlow's error messages", None)
+def hide_in_error_messages(folder: str) -> None:
+    vars(import_module("tensorflow.python.util.traceback_utils"))["_EXCLUDED_PATHS"] += (folder,)
+
+
 @fenced("a saved function keeps its marks", False)
 def is_saving() -> bool:
     return bool(import_module("tensorflow.python.saved_model.save_context").in_save_context())
@@ -78,8 +84,9 @@ def run_after(op: Any, earlier: Iterable[Any]) -> None:
 @fenced(_NO_PARTS)
 def run_out_of_order(op: Any) -> None:
     """Has a `tf.function` run `op`, but not in the order written, which would delay it or the user's ops."""
-    if op.graph.building_function:
-        op.graph.experimental_acd_manager.run_independently(op)
+    # AutoGraph traces a loop's body once more to learn its types, in a graph that orders nothing.
+    if op.graph.building_function and (order := op.graph.experimental_acd_manager):
+        order.run_independently(op)
 
 
 @fenced(_NO_PARTS)
@@ -261,6 +268,50 @@ def traced_graphs(function: Any) -> list[Any]:
         return []
     graphs = [each.graph for each in function._list_all_concrete_functions()]
     return graphs[1:] if len(graphs) > 1 and function._created_variables else graphs
+
+
+def is_compiled(model: Any) -> bool:
+    """Whether XLA compiles its steps. Early versions of Keras 2 have no public attribute for it."""
+    return bool(getattr(model, "jit_compile", None) or getattr(model, "_jit_compile", None))
+
+
+@fenced(_NO_PARTS)
+def flat_structure(element_spec: Any) -> dict[str, Any]:
+    """The types and shapes of a batch, as the ops of `tf.data` take them."""
+    module = import_module("tensorflow.python.data.util.structure")
+    return {
+        "output_types": module.get_flat_tensor_types(element_spec),
+        "output_shapes": module.get_flat_tensor_shapes(element_spec),
+    }
+
+
+@fenced(_NO_PARTS)
+def device_iterators(iterator: Any) -> list[Any]:
+    """The list in which a strategy's iterator keeps the iterators of this process's replicas."""
+    return cast(list[Any], iterator._iterators[-1]._iterator._device_iterators)
+
+
+@fenced(_NO_PARTS, None)
+def watch_batches(fit: FrameType, watch: Callable[[Any], Any]) -> None:
+    """Has a `fit` on JAX or torch read each epoch's batches through `watch(batches)`."""
+    epochs = fit.f_locals["epoch_iterator"]
+    get_batches = weakref.WeakMethod(epochs._get_iterator)  # a cycle would keep a loader's workers alive
+    epochs._get_iterator = lambda: watch(cast(Any, get_batches())())
+    if epochs._current_iterator is not None:
+        epochs._current_iterator = watch(epochs._current_iterator)
+
+
+def runs_ahead_of_the_device(callback_list: Any, without: Any) -> bool:
+    """Whether Keras, but for the callback `without`, would read on during a step, unseen by any callback."""
+    if not hasattr(callback_list, "_async_train"):
+        return False
+    for callback in callback_list.callbacks:
+        is_async = getattr(callback, "async_safe", False) or type(callback).__name__ == "ProgbarLogger"
+        events = () if callback is without else ("begin",) if is_async else ("begin", "end")
+        hooks = [getattr(callback, f"on_{kind}batch_{event}") for event in events for kind in ("", "train_")]
+        if not all(hasattr(hook, "_is_default") for hook in hooks):
+            return False
+    return True
 
 
 def binds_its_step_early(model: Any) -> bool:

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Callable
 
 from ...core.values import to_builtin
 from ...measure.engine import Engine
@@ -18,11 +19,13 @@ from ...records import keys
 from .. import private
 from ..guard import guarded
 from ..reading import Reading
-from . import optimizer
+from . import optimizer, reasons
+from .input.batches import BatchReads
 from .means import RunningMeans
 from .train_function import TimedFunction, is_made_by_keras, traced_graphs
 
 if TYPE_CHECKING:
+    from .input.iterators import IteratorReads
     from .probe import KerasProbe
 
 
@@ -44,6 +47,13 @@ class KerasCall:
         self._steps_per_epoch, self._is_distributed = steps_per_epoch, is_distributed
         self._probe: KerasProbe | None = None
         self._timer: TimedFunction | None = None
+        self._stopwatch = Stopwatch(is_distributed=is_distributed)
+        self._reads: IteratorReads | BatchReads | None = None
+        #: Calls the train function with the iterator, in a way of its own.
+        self._around: Callable[[Any, Any], Any] | None = None
+        self._end_of_data: list[Exception] = []
+        self._has_rate_in_rows = False
+        self._rates = optimizer.LearningRate(model)
         self._own_results: set[str] | None = None
         self._learning_rate: float | None = None
         self._full_batch = 0.0
@@ -52,37 +62,44 @@ class KerasCall:
         step = getattr(model, "train_step" if segment.mode == keys.TRAIN else "test_step", None)
         is_standard = getattr(step, "__module__", "").startswith(private.KERAS_MODULES)
         self._weighs_by_samples = is_standard or segment.mode == keys.PREDICT
-        strategy = type(getattr(model, "distribute_strategy", None)).__name__
-        self._is_local_tensorflow = not (
-            self._is_v1 or strategy == "NoneType" or "TPU" in strategy or "ParameterServer" in strategy
-        )
+        self._is_called_by_keras = segment.spec.is_running is not None
+        # Early versions of Keras 3 give an execution's end the number of its first step.
+        is_keras_3 = hasattr(model, "stateless_call")
+        self._least_steps: int = model.steps_per_execution if is_keras_3 and self._is_called_by_keras else 1
+        self._is_tensorflow = hasattr(model, "distribute_strategy")
+        self._why_not_here = reasons.why_not_here(model)
+        self._is_local_tensorflow = self._is_tensorflow and not self._why_not_here
 
-    def attach(self) -> None:
+    def attach(self, *, runs_ahead: bool = False) -> None:
+        """`runs_ahead` says whether, without the callback, Keras would read batches during a step."""
         if self._is_local_tensorflow:
             self._attach_probe()
-            # A loop of the user's own may call the callback before Keras has made the function.
-            if self.segment.mode == keys.TRAIN and self.model.train_function is not None:
-                self._timer = TimedFunction(
-                    self.model.train_function, Stopwatch(is_distributed=self._is_distributed)
-                )
-                self._timer.after = self._note_learning_rate
-                vars(self.model)["train_function"] = self._timer
+        # A loop of the user's own may call the callback before Keras has made the function.
+        if self.segment.mode == keys.TRAIN and not self._why_not_here and self.model.train_function:
+            self.segment.phase = self._stopwatch.phase
+            self._watch_reads(runs_ahead)
+            self._timer = TimedFunction(self.model.train_function, self._run)
+            vars(self.model)["train_function"] = self._timer
 
     def detach(self) -> None:
         if self._probe:
             self._probe.detach()
+        if self._reads:
+            self._reads.close()
         if self._timer:
-            self._timer.around = self._timer.after = None
+            self._timer.run = None
             if vars(self.model).get("train_function") is self._timer:
                 vars(self.model)["train_function"] = self._timer.function
 
     def finish_execution(self, last_batch: int, logs: Mapping[str, Any]) -> int:
         """Records the steps of the execution that has just ended, and returns how many there were."""
-        engine, segment, timer = self._engine, self.segment, self._timer
         readings = self._read(last_batch, logs) or [Reading({})]
-        seconds, timing = segment.lap() / len(readings), NO_TIMING
-        if timer and len(readings) == 1:
-            timing = timer.stopwatch.timing(readings[0].times, timer.take_input_time())
+        self._record(readings)
+        return len(readings)
+
+    def _record(self, readings: list[Reading]) -> None:
+        engine, segment = self._engine, self.segment
+        seconds, timing = segment.lap() / len(readings), self._timing(readings) or NO_TIMING
         if not segment.steps:
             self._note_first_execution(timing, len(readings))
         if segment.steps < segment.warmup_steps:  # an execution's steps share its time, tracing included
@@ -90,7 +107,67 @@ class KerasCall:
         for each in readings:
             samples = engine.counter.samples(each.count, each.other_count)
             engine.record_step(segment, each.metrics, samples, seconds, timing, each.weights, each.rounded)
-        return len(readings)
+
+    def _run(self, function: Any, *arguments: Any) -> Any:
+        """Keras's call of its train function."""
+        timed = partial(self._stopwatch.call, self._until_data_ends, function)
+        results = self._around(timed, *arguments) if self._around else timed(*arguments)
+        if self._end_of_data:
+            self._finish_short_execution()
+            raise self._end_of_data.pop()
+        if self._is_tensorflow and not self._has_rate_in_rows:  # before any callback can change it
+            self._note_learning_rate()
+        return results
+
+    def _until_data_ends(self, function: Any, *arguments: Any) -> Any:
+        try:
+            return self._reads.run(function, *arguments) if self._reads else function(*arguments)
+        except Exception as error:
+            if type(error).__name__ not in ("StopIteration", "OutOfRangeError"):
+                raise
+            self._end_of_data.append(error)
+            return {}
+
+    @guarded
+    def _finish_short_execution(self) -> None:
+        """Where the data ends in the middle of an execution, Keras tells no callback of its steps."""
+        if self._probe and self.segment.is_open and (readings := self._probe.new_readings()):
+            self._record(readings)
+        elif self._reads:
+            self._reads.forget()
+
+    @guarded
+    def _watch_reads(self, runs_ahead: bool) -> None:
+        if not self._is_tensorflow:
+            self._reads = reads = BatchReads(self._stopwatch, lambda: runs_ahead and self._has_more_steps())
+            if self._is_called_by_keras:
+                fit = next(x for x in private.callers("fit") if x.f_locals.get("self") is self.model)
+                private.watch_batches(fit, reads.watch)
+        elif self._engine.settings.breakdown:
+            from .input.iterators import IteratorReads  # it imports TensorFlow
+
+            steps = int(to_builtin(private.steps_per_execution(self.model)))
+            self._reads = IteratorReads(
+                self.model, steps, self._stopwatch, self._warnings, may_relay=self._is_called_by_keras
+            )
+            self.segment.phase = self._reads.phase
+
+    def _has_more_steps(self) -> bool:
+        """Whether the epoch goes on after this execution, as far as is known."""
+        return self.first_batch + self._least_steps < (self._steps_per_epoch or math.inf)
+
+    @guarded
+    def _timing(self, readings: list[Reading]) -> Timing:
+        """The parts of each of the execution's steps, which share them equally."""
+        times, steps = readings[-1].times, len(readings)
+        if steps > 1:  # their collectives, as one stretch
+            blocked = sum(each.times[3] - each.times[2] for each in readings)
+            times = math.nan, math.nan, times[3] - blocked, times[3]
+        timing = self._reads.timing(times, steps) if self._reads else self._stopwatch.timing(times)
+        if steps == 1:
+            return timing
+        waited, compute, communication, busy = (seconds and seconds / steps for seconds in timing)
+        return waited, compute, communication, busy
 
     @guarded
     def _attach_probe(self) -> None:
@@ -101,7 +178,7 @@ class KerasCall:
 
     @guarded
     def _note_learning_rate(self) -> None:
-        self._learning_rate = optimizer.read_learning_rate(self.model)
+        self._learning_rate = self._rates.read()
 
     @guarded
     def _read(self, last_batch: int, logs: Mapping[str, Any]) -> list[Reading] | None:
@@ -113,8 +190,8 @@ class KerasCall:
         readings = probe.new_readings() if probe else []
         if not (probe and readings):
             readings = self._from_logs(last_batch, logs)
-        elif self._timer:
-            self._timer.after = None
+        else:
+            self._has_rate_in_rows = True
         if probe and (traced := probe.traced):
             if traced.cumulative:
                 self._engine.mark_cumulative(self.segment, traced.cumulative)
@@ -134,7 +211,7 @@ class KerasCall:
         else:
             last = self._read_means(logs)
         if self.segment.mode == keys.TRAIN:
-            if not self._timer:
+            if not (self._timer and self._is_tensorflow):
                 self._note_learning_rate()
             if self._learning_rate is not None:
                 last.metrics.setdefault(keys.LEARNING_RATE, self._learning_rate)
@@ -178,11 +255,11 @@ class KerasCall:
         if means and self._probe and self._probe.depth == 1:
             from .exact_means import AroundFunction
 
-            timer.around = AroundFunction(means, self.means.exact).call
+            self._around = AroundFunction(means, self.means.exact).call
 
     def _split(self, samples: float | None, last_batch: int) -> list[Any]:
         """Shares an execution's samples among its steps. Keras 3 counts steps past the end of the data."""
-        steps = nominal = max(last_batch - self.first_batch + 1, 1)
+        steps = nominal = max(last_batch - self.first_batch + 1, self._least_steps)
         if nominal > 1 and samples and self._full_batch:
             steps = min(nominal, math.ceil(samples / self._full_batch))
         elif nominal > 1 and self._steps_per_epoch:
@@ -199,24 +276,21 @@ class KerasCall:
             self._engine.continue_from(max(optimizer.current_value(self.model, counter) - steps, 0))
         if self.segment.mode != keys.TRAIN or not self._engine.settings.breakdown:
             return
-        reason = self._why_untimed(steps)
-        traced = self._probe and self._probe.traced
-        no_compute = reason if timing[0] is None else "It can't be told from communication."
-        no_communication = (traced and traced.layout.no_communication) or reason
-        for key, seconds, why in zip(keys.PART_KEYS, timing, [reason, no_compute, no_communication, reason]):
-            if seconds is None:
-                self.segment.explain(key, why)
+        waited, _, communication, busy = timing
+        no_input = self._why_not_here or reasons.why_no_input(
+            is_fit=self._is_called_by_keras, is_tensorflow=self._is_tensorflow
+        )
+        if waited is None:
+            for key in ("input_time", "compute_time", *["host_time"] * (busy is None)):
+                self.segment.explain(key, no_input)
+        if self._is_distributed and communication is None:
+            for key in ("compute_time", "communication_time"):
+                self.segment.explain(key, self._why_no_communication() if busy else no_input)
 
-    def _why_untimed(self, steps: int) -> str:
-        if not self._is_local_tensorflow:
-            return "The parts are timed only where TensorFlow 2 runs the step in this process."
-        if steps > 1:
-            return "With steps_per_execution above 1, the steps of one execution can't be told apart."
-        if self.model.run_eagerly:
-            return "With run_eagerly, the step has no graph to time."
-        if self.model.jit_compile:
-            return "XLA can't read the clock inside a step. Compile with jit_compile=False to see its parts."
-        return "The step was traced without the callback. Give the callback to the model's first fit."
+    def _why_no_communication(self) -> str:
+        traced = self._probe and self._probe.traced
+        known = traced.layout.no_communication if traced else None
+        return known or reasons.why_no_communication(self.model, is_tensorflow=self._is_tensorflow)
 
 
 def _results(graph: Any) -> Mapping[str, Any]:

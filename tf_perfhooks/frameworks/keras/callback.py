@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import weakref
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, Callable, Optional
 
+from ...core.errors import WrongArgument
 from ...measure.attachment import Attachment
 from ...measure.engine import close_segment
 from ...measure.rank_writer import Backends, Folder
@@ -17,6 +19,7 @@ from ...measure.settings import Settings
 from ...records import keys
 from .. import private
 from ..guard import guarded
+from ..versions import UnsupportedVersion, check_versions
 from . import nested_calls, optimizer
 from .call import KerasCall
 from .train_function import unwrapped
@@ -143,6 +146,10 @@ class ProfilerCallback(Attachment):
     @guarded
     def _begin(self, mode: str) -> None:
         model, thread = self.model, threading.get_ident()
+        try:
+            check_versions(model)
+        except UnsupportedVersion as error:
+            raise WrongArgument(error) from None
         if stale := self._calls.pop(mode, None):  # Keras reports neither an exception nor an elastic resize
             stale.detach()
         known = weakref.ref(model)
@@ -162,7 +169,7 @@ class ProfilerCallback(Attachment):
             is_warm=model in _last_functions and _last_functions[model]() is function,
             is_running=partial(_is_running, _METHODS[mode], known, thread) if is_called_by_keras else None,
         )
-        is_distributed = (current_rank().size or workers * replicas) > 1
+        is_distributed = (current_rank().size or workers * replicas) > 1 or _has_other_distribution(model)
         segment = self._engine.open_segment(spec)
         self._calls[mode] = call = KerasCall(
             model, self._engine, segment, steps, is_distributed=is_distributed
@@ -178,7 +185,7 @@ class ProfilerCallback(Attachment):
             for callback_list in callback_lists[-1:]:
                 self._end_epochs_after(callback_list)
             nested_calls.watch_during(call)
-        call.attach()
+        call.attach(runs_ahead=any(private.runs_ahead_of_the_device(each, self) for each in callback_lists))
 
     @guarded
     def _end(self, mode: str) -> None:
@@ -229,6 +236,19 @@ class ProfilerCallback(Attachment):
 
 def _is_running(method: str, model: weakref.ref[Any], thread: int) -> bool:
     return any(frame.f_locals.get("self") is model() for frame in private.callers(method, thread=thread))
+
+
+def _has_other_distribution(model: Any) -> bool:
+    """Whether JAX or torch shares the step among several devices."""
+    if hasattr(model, "distribute_strategy"):
+        return False
+    torch, distribution = (
+        sys.modules.get("torch.distributed"),
+        sys.modules["keras"].distribution.distribution(),
+    )
+    if torch and torch.is_available() and torch.is_initialized():
+        return bool(torch.get_world_size() > 1)
+    return distribution is not None and distribution.device_mesh.devices.size > 1
 
 
 def _weights(model: Any) -> Any:

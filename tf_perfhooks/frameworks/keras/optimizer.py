@@ -27,27 +27,37 @@ def current_value(model: Any, variable: Any) -> Any:
     return to_builtin(variable if value is None else value)
 
 
-def learning_rate(model: Any, last_step: Callable[[], Any], as_float: Callable[[Any], Any]) -> Any:
-    """The rate of the step that has just run, or None. It works in a graph too, given functions that do."""
-    rate, decay = private.learning_rate_and_decay(_optimizer(model))
-    if callable(rate) and not is_safe_to_call(rate):
-        return None
-    if any(kind.__name__ == "LearningRateSchedule" for kind in type(rate).__mro__):
-        rate = rate(last_step() if decay is None else as_float(last_step()))
-    elif callable(rate):
-        rate = rate()
-    if rate is None:
-        return None
-    return as_float(rate) / (1 + decay * as_float(last_step())) if decay else as_float(rate)
+class LearningRate:
+    """For one `fit`. It examines a schedule's code once."""
 
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._schedule: Any = None
+        self._is_safe = False
 
-def read_learning_rate(model: Any) -> float | None:
-    """None also for an optimizer that has never stepped, such as the unused default of a GAN's `compile`."""
-    counter = iterations(model)
-    if counter is None or not (steps := current_value(model, counter)):
-        return None
-    rate: float | None = learning_rate(model, lambda: steps - 1, lambda x: float(current_value(model, x)))
-    return rate
+    def of_step(self, last_step: Callable[[], Any], as_float: Callable[[Any], Any]) -> Any:
+        """The rate of the step that has just run, or None. It works in a graph, given functions that do."""
+        rate, decay = private.learning_rate_and_decay(_optimizer(self._model))
+        if callable(rate) and rate is not self._schedule:
+            self._schedule, self._is_safe = rate, is_safe_to_call(rate)
+        if callable(rate) and not self._is_safe:
+            return None
+        if any(kind.__name__ == "LearningRateSchedule" for kind in type(rate).__mro__):
+            rate = rate(last_step() if decay is None else as_float(last_step()))
+        elif callable(rate):
+            rate = rate()
+        if rate is None:
+            return None
+        return as_float(rate) / (1 + decay * as_float(last_step())) if decay else as_float(rate)
+
+    def read(self) -> float | None:
+        """None also for an optimizer that has never stepped, such as a GAN's unused default one."""
+        model = self._model
+        counter = iterations(model)
+        if counter is None or not (steps := current_value(model, counter)):
+            return None
+        rate: float | None = self.of_step(lambda: steps - 1, lambda x: float(current_value(model, x)))
+        return rate
 
 
 def _optimizer(model: Any) -> Any:

@@ -43,13 +43,16 @@ class TracedStep(NamedTuple):
     left_out: frozenset[str]
 
 
-class _Rows:
-    """One replica's last few rows."""
+class Rows:
+    """The last few rows that a graph has written."""
 
-    def __init__(self, step: TracedStep, width: int, depth: int, on_host: bool) -> None:
-        self.step, self.width, self.depth = step, width, depth
+    def __init__(self, width: int, depth: int, *, on_host: bool) -> None:
+        self.width, self.depth = width, depth
         self.vector = HostVector(width) if on_host else DeviceVector(width, depth)
         self._seen = 0.0
+
+    def count_new(self) -> int:
+        return int(self.vector.read()[0] - self._seen)
 
     def new(self) -> list[list[float]]:
         vector = self.vector.read()
@@ -71,7 +74,7 @@ class _StepCall:
 
 
 # A traced function outlives the callback that was there for its trace, and serves later ones.
-_rows: weakref.WeakKeyDictionary[Any, dict[str, dict[Any, _Rows]]] = weakref.WeakKeyDictionary()
+_rows: weakref.WeakKeyDictionary[Any, dict[str, dict[Any, Rows]]] = weakref.WeakKeyDictionary()
 
 
 class KerasProbe:
@@ -79,6 +82,7 @@ class KerasProbe:
         self._model, self._mode, self._engine, self._means = model, mode, engine, means
         self._warnings, self._settings = engine.warnings, engine.settings
         self._counter = engine.counter.function_id
+        self._learning_rate = optimizer.LearningRate(model)
         self._method = f"{KERAS_MODES[mode]}_step"
         self.depth = int(to_builtin(private.steps_per_execution(model)))
         #: What the last rows came from. None for steps that ran eagerly.
@@ -131,10 +135,10 @@ class KerasProbe:
             readings, self._eager = self._eager, []
             return readings
         replicas = []
-        for rows in self._rows.values():
+        for (step, *_), rows in self._rows.items():
             if new := rows.new():
                 replicas.append(new)
-                self.traced = rows.step
+                self.traced = step
         if replicas and self._hides_a_function:  # a SavedModel has to find it, and the trace is done
             self._hides_a_function = False
             self.detach()
@@ -157,10 +161,13 @@ class KerasProbe:
         elif self._settings.breakdown or self._settings.samples:
             is_compiled, context = private.in_xla(), tf.distribute.get_replica_context()
             call.probe = GraphProbe(context.num_replicas_in_sync)
-            can_be_timed = self._mode == keys.TRAIN and self.depth == 1 and not is_compiled
-            if self._settings.breakdown and can_be_timed and not private.replica_number(context):
+            can_be_timed = (
+                self._mode == keys.TRAIN and not is_compiled and not private.replica_number(context)
+            )
+            call.is_timed = self._settings.breakdown and can_be_timed
+            if call.is_timed and self.depth == 1:
                 with our_ops():
-                    call.data, call.is_timed = _time_input(call.probe, call.data), True
+                    call.data = _time_input(call.probe, call.data)
 
     @_as_written  # type: ignore[untyped-decorator]
     @guarded
@@ -188,14 +195,14 @@ class KerasProbe:
             reading.count = to_builtin(self._count(data))
         else:
             reading.count, reading.other_count = leading_dimension(data), leading_dimension(data, last=True)
-        if self._mode == keys.TRAIN and (rate := optimizer.read_learning_rate(self._model)) is not None:
+        if self._mode == keys.TRAIN and (rate := self._learning_rate.read()) is not None:
             reading.metrics.setdefault(keys.LEARNING_RATE, rate)
         return reading
 
     def _trace_row(self, call: _StepCall, probe: GraphProbe, results: Any) -> None:
         graph = tf.compat.v1.get_default_graph()
         if call.is_timed:
-            probe.time_communication(graph.get_operations())
+            probe.time_communication(graph.get_operations(), results)
         scalars = {
             name: value
             for name, value in results.items()
@@ -226,7 +233,7 @@ class KerasProbe:
         step = TracedStep(probe.layout, self._counter, frozenset(cumulative), frozenset(left_out))
         key = (step, self.depth, on_host, private.replica_number(tf.distribute.get_replica_context()))
         if key not in self._rows:
-            self._rows[key] = _Rows(step, row.shape[0], self.depth, on_host)
+            self._rows[key] = Rows(row.shape[0], self.depth, on_host=on_host)
         self._rows[key].vector.append(row)
 
     @guarded
@@ -238,9 +245,7 @@ class KerasProbe:
         def last_step() -> Any:
             return tf.maximum(tf.convert_to_tensor(counter) - 1, 0)
 
-        rate = optimizer.learning_rate(
-            self._model, last_step, lambda x: tf.cast(tf.convert_to_tensor(x), tf.float32)
-        )
+        rate = self._learning_rate.of_step(last_step, lambda x: tf.cast(tf.convert_to_tensor(x), tf.float32))
         if rate is not None:
             probe.add_value(keys.LEARNING_RATE, rate)
 
@@ -256,18 +261,25 @@ class KerasProbe:
 
 
 def _time_input(probe: GraphProbe, data: Any) -> Any:
-    """Times the read, and returns the batch held back until then, so that the timestamp can't run late."""
     graph = tf.compat.v1.get_default_graph()
     reads = [op for op in graph.get_operations() if op.type in BATCH_SOURCES]
-    flat = tf.nest.flatten(data)
-    dense = [index for index, x in enumerate(flat) if isinstance(x, tf.Tensor) and x.dtype != tf.string]
     if reads:
         probe.time_request(reads)
-    elif graph.outer_graph.building_function and dense:
-        reads = [tf.identity(flat[dense[0]]).op]
-    else:  # it is read in Python, where `TimedFunction` times it
+    elif graph.outer_graph.building_function and (dense := list(filter(_is_dense, tf.nest.flatten(data)))):
+        reads = [tf.identity(dense[0]).op]
+    else:  # it is read in Python, where `IteratorReads` times it
         return data
-    arrived = probe.time_arrival(reads)
+    return held_until(probe.time_arrival(reads), data)
+
+
+def _is_dense(value: Any) -> bool:
+    return isinstance(value, tf.Tensor) and value.dtype != tf.string
+
+
+def held_until(arrived: Any, data: Any) -> Any:
+    """The batch, held back until its timestamp has been taken, so that the timestamp can't run late."""
+    flat = tf.nest.flatten(data)
+    dense = [index for index, x in enumerate(flat) if _is_dense(x)]
     if dense:
         with tf.device(flat[dense[0]].device):
             held = tf.raw_ops.IdentityN(input=[flat[index] for index in dense])
