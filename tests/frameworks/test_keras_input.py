@@ -23,6 +23,10 @@ WAYS = {
 }
 
 
+def is_keras_3(keras):
+    return hasattr(keras, "ops")
+
+
 class Delays:
     """Places in a step where `act` is called with the place's name."""
 
@@ -51,7 +55,7 @@ class Delays:
         layers = [keras.Input((4,)), keras.layers.Dense(8)]
         if "xla" not in way:  # which can't call Python
             layers.append(keras.layers.Lambda(lambda x: passes(x), output_shape=(8,)))
-        if "xla" not in way or keras.__version__.startswith("3"):  # there Keras 2 ignores the seed
+        if "xla" not in way or is_keras_3(keras):  # there Keras 2 ignores the seed
             layers.append(keras.layers.Dropout(0.5))
         model = keras.Sequential([*layers, keras.layers.Dense(1)])
         model.compile("sgd", "mse", **WAYS[way])
@@ -191,7 +195,7 @@ def test_under_a_strategy_input_is_timed_and_compute_takes_no_communication(kera
         from tf_perfhooks import ProfilerCallback
         keras = importlib.import_module(sys.argv[2])
         strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-        for way in ("several steps", "second fit"):
+        for way in sys.argv[3:]:
             delays = Delays()
             with strategy.scope():
                 model = delays.model(keras, way)
@@ -199,9 +203,12 @@ def test_under_a_strategy_input_is_timed_and_compute_takes_no_communication(kera
             profiler = ProfilerCallback(f"{sys.argv[1]}/{way}", warmup_steps=8)
             model.fit(delays.batches(24), callbacks=[profiler], verbose=0)
     """
-    assert "ProfilerWarning" not in python(source, tmp_path, keras.__name__, cwd=ROOT, timeout=200).stderr
-    for way in ("several steps", "second fit"):
+    # Keras 3 itself fails with several steps under a strategy.
+    ways = ["second fit", *["several steps"] * (not is_keras_3(keras))]
+    done = python(source, tmp_path, keras.__name__, *ways, cwd=ROOT, timeout=200)
+    assert "ProfilerWarning" not in done.stderr
+    for way in ways:
         assert read_log(tmp_path / way).summary()["diagnosis"]["bottleneck"] == "input"
-    assert None not in column(tmp_path / "several steps", "communication_time")
-    assert set(column(tmp_path / "second fit", "compute_time")) == {None}
+        for part in ("compute", "communication"):
+            assert {x is None for x in column(tmp_path / way, f"{part}_time")} == {way == "second fit"}
     assert "first fit" in reasons(tmp_path / "second fit")["compute_time"]

@@ -51,7 +51,7 @@ class KerasCall:
         self._reads: IteratorReads | BatchReads | None = None
         #: Calls the train function with the iterator, in a way of its own.
         self._around: Callable[[Any, Any], Any] | None = None
-        self._end_of_data: list[Exception] = []
+        self._end_of_data: list[BaseException] = []
         self._has_rate_in_rows = False
         self._rates = optimizer.LearningRate(model)
         self._own_results: set[str] | None = None
@@ -122,8 +122,9 @@ class KerasCall:
     def _until_data_ends(self, function: Any, *arguments: Any) -> Any:
         try:
             return self._reads.run(function, *arguments) if self._reads else function(*arguments)
-        except Exception as error:
+        except BaseException as error:
             if type(error).__name__ not in ("StopIteration", "OutOfRangeError"):
+                self._engine.record_failure(error)  # Keras tells no callback of it
                 raise
             self._end_of_data.append(error)
             return {}
@@ -173,7 +174,9 @@ class KerasCall:
     def _attach_probe(self) -> None:
         from .probe import KerasProbe  # it imports TensorFlow
 
-        self._probe = KerasProbe(self.model, self.segment.mode, self._engine, self.means)
+        self._probe = KerasProbe(
+            self.model, self.segment.mode, self._engine, self.means, is_distributed=self._is_distributed
+        )
         self._probe.attach()
 
     @guarded

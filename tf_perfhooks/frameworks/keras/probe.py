@@ -7,7 +7,8 @@ It then writes no row, and `RunningMeans` serves instead.
 from __future__ import annotations
 
 import weakref
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -22,6 +23,8 @@ from ..graph.ops import BATCH_SOURCES
 from ..graph.probe import GraphProbe, RowLayout
 from ..graph.vectors import DeviceVector, HostVector, our_ops
 from ..guard import guarded
+from ..loop.eager import watch_collectives
+from ..loop.tracing import timing_nested
 from ..reading import Reading
 from . import optimizer
 from .dependencies import Dependencies, handles
@@ -71,6 +74,7 @@ class _StepCall:
     probe: GraphProbe | None = None
     is_timed: bool = False
     updates: AroundUpdates | None = None
+    undoing: ExitStack = field(default_factory=ExitStack)
 
 
 # A traced function outlives the callback that was there for its trace, and serves later ones.
@@ -78,7 +82,10 @@ _rows: weakref.WeakKeyDictionary[Any, dict[str, dict[Any, Rows]]] = weakref.Weak
 
 
 class KerasProbe:
-    def __init__(self, model: Any, mode: str, engine: Engine, means: RunningMeans) -> None:
+    def __init__(
+        self, model: Any, mode: str, engine: Engine, means: RunningMeans, *, is_distributed: bool
+    ) -> None:
+        self._is_distributed = is_distributed
         self._model, self._mode, self._engine, self._means = model, mode, engine, means
         self._warnings, self._settings = engine.warnings, engine.settings
         self._counter = engine.counter.function_id
@@ -156,8 +163,11 @@ class KerasProbe:
         if segments and segments[-1].mode != self._mode:  # such as a test step that calls the train step
             return
         if tf.executing_eagerly():
+            if self._is_distributed and self._settings.breakdown:
+                watch_collectives()
             if self._eager is not None and not tf.distribute.has_strategy():
                 call.updates = AroundUpdates(self._model, self._means.exact)
+                call.undoing.callback(call.updates.undo)
         elif self._settings.breakdown or self._settings.samples:
             is_compiled, context = private.in_xla(), tf.distribute.get_replica_context()
             call.probe = GraphProbe(context.num_replicas_in_sync)
@@ -165,6 +175,8 @@ class KerasProbe:
                 self._mode == keys.TRAIN and not is_compiled and not private.replica_number(context)
             )
             call.is_timed = self._settings.breakdown and can_be_timed
+            if call.is_timed and self._is_distributed:
+                call.undoing.enter_context(timing_nested())
             if call.is_timed and self.depth == 1:
                 with our_ops():
                     call.data = _time_input(call.probe, call.data)
@@ -172,8 +184,7 @@ class KerasProbe:
     @_as_written  # type: ignore[untyped-decorator]
     @guarded
     def _undo(self, call: _StepCall) -> None:
-        if call.updates:
-            call.updates.undo()
+        call.undoing.close()
 
     @_as_written  # type: ignore[untyped-decorator]
     @guarded

@@ -34,7 +34,7 @@ def why_no_communication(model: Any, *, is_tensorflow: bool) -> str:
     if not is_tensorflow:
         return "On JAX and torch, compute can't be told from communication."
     if model.run_eagerly:
-        return "With run_eagerly, compute can't be told from communication. Compile without it to see both."
+        return "The step ran no collective of Horovod's or tf.distribute's."
     if private.is_compiled(model):
         return "XLA runs compute and communication as one op. Compile with jit_compile=False to see both."
     return f"{_FIRST_FIT}, so compute can't be told from communication. {_GIVE_IT_FIRST}"
