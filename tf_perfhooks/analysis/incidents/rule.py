@@ -121,7 +121,7 @@ def _early_exit(job: _Job) -> Condition | None:
     most = max(each.planned or 0 for each in job.states)
 
     def has_left(rank: RankState) -> bool:
-        """It may have got as far as a collective that comes after the loop, such as for an epoch's metrics."""
+        """It may have got as far as a collective after the loop, such as for an epoch's metrics."""
         if rank.is_in_collective or rank.is_out_of_step:
             return rank.is_after_loop or ((rank.planned or most) < most and rank.phase != "input")
         return rank.complete or rank.died_of(health.EXIT)
