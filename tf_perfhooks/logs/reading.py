@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from functools import lru_cache
 from pathlib import Path
 
 from ..core.errors import InputError
@@ -20,6 +21,8 @@ from .source import COMPRESSED_SUFFIXES
 _LOG_FILE = re.compile(
     rf"dllogger(?:\.rank(\d+)|\.(evaluator))?\.json(?:{'|'.join(map(re.escape, COMPRESSED_SUFFIXES))})?"
 )
+#: A follower asks for the same paths at each refresh.
+_path = lru_cache(maxsize=1 << 14)(Path)
 
 
 def read_run(path: str | os.PathLike[str], run: int | None = None) -> RunLog:
@@ -69,10 +72,14 @@ def _last_position(run: RunLog) -> float:
 
 def log_files(folder: Path) -> list[Path]:
     """The profiler's files in a folder, by rank, with the evaluator's last."""
+    return [folder / name for name in _log_names(folder)]
+
+
+def _log_names(folder: Path | str) -> list[str]:
     found = {}
-    for path in sorted(folder.iterdir(), reverse=True):  # so that a file wins over its compressed copy
-        if match := _LOG_FILE.fullmatch(path.name):
-            found[bool(match[2]), int(match[1] or 0)] = path
+    for name in sorted(os.listdir(folder), reverse=True):  # so that a file wins over its compressed copy
+        if match := _LOG_FILE.fullmatch(name):
+            found[bool(match[2]), int(match[1] or 0)] = name
     return [found[key] for key in sorted(found)]
 
 
@@ -90,7 +97,7 @@ class LogReader:
         A last line without a newline waits for its end, unless this is the `final` call.
         """
         is_folder = self.path != "-" and os.path.isdir(self.path)
-        paths = list(map(str, log_files(Path(self.path)))) if is_folder else [self.path]
+        paths = [str(_path(self.path, name)) for name in _log_names(self.path)] if is_folder else [self.path]
         if not paths:
             raise NotALog(
                 f"{self.path} holds no dllogger.json. Give the folder that does, or the log file itself."
@@ -109,7 +116,7 @@ class LogReader:
                 continue
             if contents.unfinished_line:
                 notes.append(f"The last line of {contents.name} is half written, and is left out")
-            if ".evaluator." in Path(path).name and ranks:
+            if ".evaluator." in os.path.basename(path) and ranks:
                 evaluators += [run for runs in _split([contents], {}) for run in runs]
             else:
                 ranks.append(contents)
@@ -122,7 +129,7 @@ class LogReader:
         if continued := continued_runs(jobs):
             jobs = merge(files := _split(parsed, continued))
         beside = evaluators_by_lead([job.ranks[0] for job in jobs], evaluators)
-        paths, runs = [Path(path) for path in self._files if path != "-"], []
+        paths, runs = [_path(path) for path in self._files if path != "-"], []
         for number, job in enumerate(jobs, 1):
             ranks, lead, alone = job.ranks, job.ranks[0], []
             if not lead.profiled:

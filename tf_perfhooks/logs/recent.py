@@ -180,12 +180,11 @@ def _last_rows(blocks: list[Block], count: int, starts: Sequence[int], since: in
             is_kept |= (position >= start) & (position <= last)
         if len(alike) == 1 and is_kept.all():
             found += alike
-        elif len(rows := np.flatnonzero(is_kept)):
+        elif len(rows := is_kept.nonzero()[0]):
             rows = rows[position[rows].argsort()]
-            time, step = (np.concatenate(each)[rows] for each in zip(*(block[1:3] for block in alike)))
-            columns = {
-                key: None if values is None else np.concatenate([each.columns[key] for each in alike])[rows]
-                for key, values in alike[0].columns.items()
-            }
-            found.append(Block(position[rows], time, step, columns))
+            by_block = ((block.time, block.step, *block.columns.values()) for block in alike)
+            time, step, *columns = (
+                None if pieces[0] is None else np.concatenate(pieces)[rows] for pieces in zip(*by_block)
+            )
+            found.append(Block(position[rows], time, step, dict(zip(alike[0].columns, columns))))  # type: ignore[arg-type]
     return found

@@ -16,9 +16,9 @@ from ...logs.reading import LogReader, default_run
 from ...logs.run import RunLog
 from ...records import keys
 from ..figures.job import Job
+from ..incidents import judge_job
 from ..incidents.evidence import rank_states
-from ..incidents.rule import judge
-from ..incidents.state import ALIVE, COMPLETE, GONE, SUSPENDED, Condition, RankState
+from ..incidents.state import ALIVE, GONE, SUSPENDED, Condition, RankState
 from .recent import Recent, recent_of
 
 
@@ -89,7 +89,7 @@ class Follower:
             job = Job(run)
         ranks = self._ranks(job, now)
         states = [each.state for each in ranks]
-        condition = Condition(COMPLETE) if job.complete else judge(states, lacks_logs=bool(job.missing_ranks))
+        condition = judge_job(job, states)
         processes = {_process_of(job.ranks[each.rank]) if each.complete else each.process for each in states}
         has_process = True if processes & {ALIVE, SUSPENDED} else False if processes == {GONE} else None
         if self._run_id not in [rank.run_id for rank in run.ranks]:
@@ -135,9 +135,9 @@ class Follower:
             # The ranks' own counts of their steps differ by what the reader has dropped.
             rows = np.flatnonzero(job.steps.logged(state.rank))
             state.progress = int(rows[-1]) + 1 if len(rows) else 0
-            samples = owner.table(keys.SYSTEM)
-            system = samples.data(len(samples) - 1, len(samples))[0] if len(samples) else {}
-            found.append(LiveRank(state, int(job.numbers[rows[-1]]) if len(rows) else None, age, system))
+            found.append(
+                LiveRank(state, int(job.numbers[rows[-1]]) if len(rows) else None, age, _last_sample(owner))
+            )
         return found
 
 
@@ -161,6 +161,12 @@ def _last_position(rank: RankRun) -> int:
     blocks = (int(block.position[-1]) for blocks in rank.blocks.values() for block in blocks)
     others = [record.position for _, record in rank.events] + [each.position for each in rank.segments]
     return max([int(rank.position), *blocks, *others])
+
+
+def _last_sample(rank: RankRun) -> keys.Data:
+    block = max(rank.blocks.get(keys.SYSTEM, ()), key=lambda block: block.position[-1], default=None)
+    columns = block.columns if block else {}
+    return {key: values.item(-1) for key, values in columns.items() if values is not None}
 
 
 def _process_of(rank: RankRun) -> str | None:

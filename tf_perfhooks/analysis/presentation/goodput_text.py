@@ -14,7 +14,7 @@ def headline(goodput: Goodput | None) -> list[tuple[str, str]]:
     text = f"{goodput.launches:,} launches took {count(goodput.steps + goodput.redone_steps, 'step')}"
     text += f" to advance by {goodput.steps:,}." if goodput.redone_steps else ", none of them twice."
     if goodput.share is None:
-        text += " The time between them is unknown, since their hosts' clocks disagree."
+        text += " The time between them is unknown, since they overlap or their hosts' clocks disagree."
     else:
         text = f"{goodput.share:.0%} of {duration(goodput.seconds.total)} went into useful steps. {text}"
     return [("Goodput", text)]
