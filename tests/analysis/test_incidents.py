@@ -240,6 +240,27 @@ def test_a_rank_that_runs_out_of_data_fails_the_job(job, tmp_path, short):
     assert verdict(tmp_path, "step") == ("failed", "early_exit", short, 60)
 
 
+def test_waiting_in_the_next_fit_for_a_rank_between_two_is_no_hang(job, tmp_path):
+    zero, one = job(60, 60)
+    zero.end(steps=60), one.end(steps=60).segment().hangs("communication", activity="setup")
+    assert verdict(tmp_path) == ("running", None, None)
+    one.raises(SHUT_DOWN)
+    assert verdict(tmp_path) == ("failed", "early_exit", 0)
+
+
+def test_a_rank_that_ran_short_may_wait_in_the_collective_of_its_epochs_end(job, tmp_path):
+    zero, one = job(60, 60)
+    zero.hangs("communication")
+    one.hangs("host", stack=f'File "callbacks.py", line 1, in on_epoch_end\n{IN_ALLREDUCE}')
+    assert verdict(tmp_path, "step") == ("hung", "early_exit", 1, 60)
+
+
+def test_an_elastic_resize_is_no_failure(job, tmp_path):
+    for each in job(9, 9):
+        each.raises("", "HostsUpdatedInterrupt")
+    assert verdict(tmp_path) == ("running", None, None)
+
+
 def test_a_rank_is_not_blamed_for_being_the_only_one_with_a_log(job, tmp_path):
     (only,) = job(9, size=4)
     assert verdict(tmp_path) == ("running", None, None)

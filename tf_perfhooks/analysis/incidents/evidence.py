@@ -24,6 +24,8 @@ from .state import ALIVE, GONE, LONGEST_DELAY, MISSED_BEATS, SUSPENDED, Memory, 
 
 # How far this machine's clock may be ahead of a file server's, where that can't be measured.
 _SERVER_SKEW = 900.0
+# Elastic Horovod leaves training by this exception, and starts it again with other hosts.
+_RESIZE = "HostsUpdatedInterrupt"
 
 
 def rank_states(ranks: Mapping[int, RankRun], silences: Mapping[str, float]) -> list[RankState]:
@@ -33,9 +35,10 @@ def rank_states(ranks: Mapping[int, RankRun], silences: Mapping[str, float]) -> 
         found = RankState(rank, None if hostname is None else str(hostname), run.complete, bool(run.process))
         states.append(found)
         last_time, hang_after = _add_records(found, run)
-        if run.process and not found.complete:
+        if run.process:
             found.interval = run.process.interval
             found.process = process_state(run.process.pid, run.process.identity)
+        if run.process and not found.complete:
             _add_files(found, run, last_time, hang_after, silences.get(run.contents.name), now)
     return states
 
@@ -71,7 +74,7 @@ def _add_records(found: RankState, run: RankRun) -> tuple[float, float]:
     for event, at in run.open_events():
         latest, found.activity = max(latest, at), event.activity
         if isinstance(event, health.Death):
-            found.death = found.death or event
+            found.death = found.death or (None if event.name == _RESIZE else event)
         else:
             found.stall, found.phase = replace(event, seconds=max(event.seconds, age)), event.phase
     found.heard_for = latest - since if math.isfinite(latest - since) else 0.0

@@ -45,6 +45,13 @@ class _Job:
         #: The ranks whose end, if they have ended, does not merely follow from another's.
         self.others = [each for each in self.unfinished if not each.lost_peer]
 
+        #: A rank that is between two calls of `fit` has a complete log, and may rightly keep the others
+        #: waiting in their first step.
+        self.may_go_on = any(each.complete and each.process != GONE for each in states)
+
+    def is_stuck(self, rank: RankState) -> bool:
+        return rank.is_hung and not (self.may_go_on and rank.activity == health.SETUP)
+
     def incident(self, kind: str, suspects: States, *, may_name: bool = True) -> Incident:
         """Of several suspects, it has what they all have in common, and no rank."""
         ranks = {each.rank for each in suspects}
@@ -134,7 +141,7 @@ def _early_exit(job: _Job) -> Condition | None:
                 return True
         return (
             rank.lost_peer
-            or (rank.is_hung and _waits(rank))
+            or (job.is_stuck(rank) and _waits(rank))
             or _got(rank, "SIGABRT")
             or _is_unexplained(rank)
         )
@@ -164,7 +171,7 @@ def _is_unexplained(rank: RankState) -> bool:
 
 
 def _hang(job: _Job) -> Condition | None:
-    stuck = [each for each in job.unfinished if each.is_hung or each.timed_out]
+    stuck = [each for each in job.unfinished if job.is_stuck(each) or each.timed_out]
     if not stuck:
         return None
     reference = max(stuck, key=lambda each: (each.progress, each.heard_for))

@@ -25,7 +25,8 @@ MISSED_BEATS = 3
 # What Horovod, Gloo, NCCL and tf.distribute raise in a rank that has lost another. A bare "connection
 # reset" is not among them, since a rank's own storage may say that.
 _LOST_PEER = re.compile(
-    r"Horovod has been shut down|HorovodInternalError|gloo/|gloo::|ncclRemoteError|ncclCommGetAsyncError"
+    r"Horovod has been shut down|HorovodInternalError|gloo/|gloo::|MPI_\w+ failed"
+    r"|ncclRemoteError|NCCL async error|(?:nccl\w+ failed|NCCL): (?:unhandled system error|remote process)"
     r"|[Cc]ollective ops is aborted|Collective has timed out|GRPC error information from remote target"
     r"|[Cc]oordination ?[Ss]ervice|cluster check alive failed|Stalled ranks"
 )

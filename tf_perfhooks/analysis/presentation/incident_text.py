@@ -10,7 +10,9 @@ from ..incidents.state import EARLY_EXIT, EXCEPTION, HANG, KILLED, SIGNAL, Condi
 from .formatting import duration, ranks_text, shortened, size
 
 _MESSAGE_LINES, _LONGEST_LINE = 8, 400
-_LIBRARY = re.compile(r'\s*File "[^"]*(?:-packages|/lib/python3[^/]*|/tf_perfhooks)/')
+_LIBRARY = re.compile(r'\s*File "[^"]*(?:-packages|/lib/python3[^/]*)/')
+_FILLER = re.compile(r"Traceback|Original stack trace|Node: |\s*\[\[")
+_OWN_FRAME = re.compile(r"/tf_perfhooks/(?:core|frameworks|measure)/")
 PHASES = {
     "input": "waiting for input",
     "compute": "in the model's computation",
@@ -114,18 +116,21 @@ def lines(incident: Incident | None) -> list[tuple[str, str]]:
 def stack_lines(stack: str | None) -> list[tuple[str, str]]:
     """The user's own frames, and the last of each stretch of libraries' frames."""
     shown = []
-    for is_library, group in groupby((stack or "").splitlines(), lambda line: bool(_LIBRARY.match(line))):
-        frames = [line.strip() for line in group]
-        shown += (
-            [f"... {frames[-1].rpartition('-packages/')[2]}".replace('", ', ", ")] if is_library else frames
-        )
-    return _block("Stack", [line.replace('... File "', "... ") for line in shown])
+    frames = [line.strip() for line in (stack or "").splitlines() if not _OWN_FRAME.search(line)]
+    for is_library, (*earlier, last) in groupby(frames, lambda line: bool(_LIBRARY.match(line))):
+        shown += [_LIBRARY.sub('... File "', last)] if is_library else [*earlier, last]
+    return _block("Stack", shown)
 
 
 def _brief_message(message: str) -> list[str]:
-    """TensorFlow puts indented tracebacks into its messages, and the error itself last."""
-    first, *rest = message.splitlines()
-    kept = list(dict.fromkeys(line for line in rest if line[:1].strip() and not line.startswith("Traceback")))
+    """TensorFlow puts indented tracebacks into its messages. Of each, the user's last frame stays."""
+    first, *rest = filter(str.strip, message.splitlines())
+    kept = []
+    for is_indented, (*group,) in groupby(rest, lambda line: line[0].isspace()):
+        frames = [line for line in group if line.lstrip().startswith("File ") and not _LIBRARY.match(line)]
+        users = [line.strip() for line in frames if not _OWN_FRAME.search(line)]
+        kept += group if not is_indented else users[-1:] if "File " in "".join(group) else group
+    kept = list(dict.fromkeys(line.strip() for line in kept if not _FILLER.match(line)))
     return [first, *["..."] * (len(kept) > _MESSAGE_LINES), *kept[-_MESSAGE_LINES:]]
 
 
