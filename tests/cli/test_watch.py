@@ -312,6 +312,13 @@ def test_the_command_judges_a_log_as_it_is(out, command):
     assert done.status == 1 and "Rank 1 on host1 raised ValueError" in done.out
 
 
+def test_a_launcher_that_logs_no_run_is_an_error_whatever_the_folder_holds(out, command):
+    Launch(out).train().die(1)
+    with subprocess.Popen([sys.executable, "-c", "import time; time.sleep(0.2)"]) as launcher:
+        done = command("watch", out, "--pid", launcher.pid, "--grace", 0, "--interval", 0.05)
+    assert done.status == 2 and "no run of it was logged" in done.err and "ValueError" not in done.out
+
+
 def test_bad_input_is_an_error(out, command):
     RankFile(out, log_version=99)
     for arguments, message in (

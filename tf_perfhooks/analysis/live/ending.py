@@ -48,7 +48,7 @@ class Ending:
         if is_earlier:
             if has_launcher or lasted < self._wait:
                 limit = "" if has_launcher else f" up to {self._wait:g} s (--wait)"
-                self.doubt = f"This run had already ended. Waiting{limit} for a new launch."
+                self.doubt = f"The log's last run had already ended. Waiting{limit} for a new launch."
         elif is_clean and (has_launcher or snapshot.has_process):
             self.doubt = "The program is still running, and may train or evaluate again."
         elif snapshot.has_process is not False and lasted < self._grace:

@@ -76,6 +76,8 @@ def command(path: str, until_end: bool, pid: int | None, grace: float, wait: flo
             has_launcher, now = is_launcher_running(), time.monotonic()  # first, so that no record is missed
             snapshot = follower.refresh(now)
             is_clean = ending.is_clean(snapshot, now, has_launcher) if ending else None
+            if pid and snapshot and not snapshot.was_seen_alive:
+                snapshot = None  # an earlier launch's incident does not belong in this job's output
             remark = _ENDS.get(is_clean) or (ending.doubt if ending else "")
             show(snapshot, remark or ("" if snapshot else follower.lack), now)
             if is_clean is not None:
