@@ -174,6 +174,16 @@ def test_another_thread_can_tell_a_wait_for_input(keras, callback, way):
     assert seen == ["input"]
 
 
+@pytest.mark.filterwarnings("ignore:Your input ran out")
+def test_after_an_exception_a_fit_without_the_callback_is_not_logged(keras, callback, tmp_path):
+    model, batches = dropout_model(keras), Delays().batches(3).filter(lambda x, y: True)
+    failing = keras.callbacks.LambdaCallback(on_batch_end=lambda batch, logs: batch and {}["missing"])
+    with pytest.raises(KeyError):
+        model.fit(batches, callbacks=[callback(), failing], verbose=0)
+    model.fit(batches.take(1), verbose=0)
+    assert len(column(tmp_path, "loss")) == 2
+
+
 def test_a_schedule_is_examined_once_a_fit(keras, callback, tmp_path, monkeypatch):
     examined = []
     monkeypatch.setattr(

@@ -308,8 +308,8 @@ def runs_ahead_of_the_device(callback_list: Any, without: Any) -> bool:
     for callback in callback_list.callbacks:
         is_async = getattr(callback, "async_safe", False) or type(callback).__name__ == "ProgbarLogger"
         events = () if callback is without else ("begin",) if is_async else ("begin", "end")
-        hooks = [getattr(callback, f"on_{kind}batch_{event}") for event in events for kind in ("", "train_")]
-        if not all(hasattr(hook, "_is_default") for hook in hooks):
+        hooks = [f"on_{kind}batch_{event}" for event in events for kind in ("", "train_")]
+        if not all(hasattr(getattr(callback, hook, None), "_is_default") for hook in hooks):
             return False
     return True
 

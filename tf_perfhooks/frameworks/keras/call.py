@@ -42,6 +42,8 @@ class KerasCall:
         self.model, self.segment = model, segment
         self.means = RunningMeans(model, is_multi_worker=segment.spec.workers > 1)
         self.first_batch = 0
+        #: Whether Keras has begun a batch, and has yet to call the train function.
+        self.is_announced = False
         self.has_validated = False
         self._engine, self._warnings = engine, engine.warnings
         self._steps_per_epoch, self._is_distributed = steps_per_epoch, is_distributed
@@ -110,6 +112,9 @@ class KerasCall:
 
     def _run(self, function: Any, *arguments: Any) -> Any:
         """Keras's call of its train function."""
+        is_announced, self.is_announced = self.is_announced, False
+        if self._is_called_by_keras and not is_announced:  # such as a later fit, after this one has raised
+            return function(*arguments)
         timed = partial(self._stopwatch.call, self._until_data_ends, function)
         results = self._around(timed, *arguments) if self._around else timed(*arguments)
         if self._end_of_data:

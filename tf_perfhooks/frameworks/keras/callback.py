@@ -216,7 +216,7 @@ class ProfilerCallback(Attachment):
     @guarded
     def _batch_begin(self, mode: str, batch: int) -> None:
         if (call := self._calls.get(mode)) and call.segment.is_open:
-            call.first_batch = batch
+            call.first_batch, call.is_announced = batch, True
             if not call.segment.is_stepping:
                 self._engine.start_step(call.segment)
             if call.means.is_stale:

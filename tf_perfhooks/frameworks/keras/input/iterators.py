@@ -10,7 +10,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Sequence
-from functools import cache, wraps
+from functools import cache
 from time import time
 from typing import Any, Callable
 
@@ -25,6 +25,7 @@ from ...graph import clock
 from ...graph.ops import BATCH_SOURCES, op_types
 from ...graph.vectors import HOST, our_ops
 from ...guard import guarded
+from ...loop.private import wrap
 from ..probe import Rows, held_until
 from ..train_function import traced_graphs
 from .waits import Read, input_time
@@ -218,13 +219,9 @@ def _watch_iterators() -> None:
     """Wraps the class, since a `tf.function` makes an iterator of its own to trace with."""
     for kind in tf.data.Iterator.__subclasses__():
         for name in {"__next__", "get_next", "get_next_as_optional"} & vars(kind).keys():
-            setattr(kind, name, _watched(vars(kind)[name]))
+            wrap(kind, name, _read)
 
 
-def _watched(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    @wraps(method)
-    def read(iterator: Any) -> Any:
-        reads = getattr(_running, "reads", None)
-        return method(iterator) if reads is None else reads.read(method, iterator)
-
-    return read
+def _read(method: Callable[[Any], Any], iterator: Any) -> Any:
+    reads = getattr(_running, "reads", None)
+    return method(iterator) if reads is None else reads.read(method, iterator)
