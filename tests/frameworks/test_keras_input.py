@@ -63,6 +63,13 @@ class Delays:
             model.fit(self.batches(), verbose=0)
         return model
 
+    def longer_than_a_step(self, keras, model):
+        """Trains for two epochs, and gives a delay that outweighs a step however busy the machine is."""
+        ends = []
+        timer = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: ends.append(time.monotonic()))
+        model.fit(self.batches(), epochs=2, callbacks=[timer], verbose=0)
+        return max(DELAY, 4 * (ends[1] - ends[0]) / STEPS)
+
 
 def median(folder, part):
     return np.median(column(folder, f"{part}_time")[STEPS // 2 :])
@@ -74,9 +81,9 @@ def test_cases_82_and_83_an_input_bound_model_is_diagnosed_and_its_weights_are_k
 ):
     delays = Delays()
     plain = delays.model(keras, way)
-    plain.fit(delays.batches(), epochs=2, verbose=0)
+    seconds = delays.longer_than_a_step(keras, plain)
     model = delays.model(keras, way)
-    delays.seconds = {"input": DELAY * (3 if way == "eager" else 1)}  # an eager step is slow by itself
+    delays.seconds = {"input": seconds}
     model.fit(delays.batches(), epochs=2, callbacks=[callback(warmup_steps=8)], verbose=0)
     assert len(column(tmp_path, "input_time")) == 2 * STEPS
     assert None not in column(tmp_path, "input_time") + column(tmp_path, "compute_time")
@@ -205,11 +212,13 @@ def test_under_a_strategy_input_is_timed_and_compute_takes_no_communication(kera
         from tf_perfhooks import ProfilerCallback
         keras = importlib.import_module(sys.argv[2])
         strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+        seconds = 2 * DELAY
         for way in sys.argv[3:]:
             delays = Delays()
             with strategy.scope():
                 model = delays.model(keras, way)
-            delays.seconds = {"input": 2 * DELAY}
+            seconds = max(seconds, delays.longer_than_a_step(keras, model) if "second" in way else 0)
+            delays.seconds = {"input": seconds}
             profiler = ProfilerCallback(f"{sys.argv[1]}/{way}", warmup_steps=8)
             model.fit(delays.batches(24), callbacks=[profiler], verbose=0)
     """

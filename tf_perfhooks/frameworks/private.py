@@ -338,7 +338,8 @@ def call_batch_hooks(callback_list: Any) -> None:
 
 def optimizer_iterations(optimizer: Any) -> Any:
     """The variable that counts steps, or None. Keras 3's public one leaves out accumulating steps."""
-    return getattr(optimizer, "_iterations", None)
+    counter = getattr(optimizer, "_iterations", None)  # which early versions of Keras 3 don't have
+    return getattr(optimizer, "__dict__", {}).get("iterations") if counter is None else counter
 
 
 @fenced("the learning rate is not logged", (None, None))
