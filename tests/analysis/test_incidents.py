@@ -138,6 +138,16 @@ def test_a_rank_whose_heartbeat_stops_while_the_others_wait_is_frozen(job, tmp_p
     assert verdict(tmp_path, "frozen") == ("hung", "hang", 1, True)
 
 
+@pytest.mark.parametrize(("heard_for", "kind"), [(0, "hang"), (30, "killed")])
+def test_after_a_long_wait_and_an_error_the_heartbeat_tells_frozen_from_killed(
+    job, tmp_path, heard_for, kind
+):
+    zero, one = job(9, 9)
+    zero.stalls(30, "communication").raises(SHUT_DOWN)
+    one.beats(heard_for, "compute").silent()
+    assert verdict(tmp_path)[1:] == (kind, 1)
+
+
 def test_a_held_gil_is_a_hang_only_after_hang_after(job, tmp_path):
     (only,) = job(9)
     only.dumps("frozen").silent(20)

@@ -105,7 +105,12 @@ class AlignedSteps:
 
     @cached_property
     def _enough_ranks(self) -> list[Rank]:
-        return self.ranks[:1] if self.ranks and self.logged(self.ranks[0]).all() else self.ranks
+        covered = np.zeros(self.size, bool)
+        for count, rank in enumerate(self.ranks, 1):
+            covered |= self.logged(rank)
+            if covered.all():
+                return self.ranks[:count]
+        return self.ranks
 
     def _gather(self, ranks: Sequence[Rank], read: Callable[[Table], Array], fill: float = np.nan) -> Array:
         values = np.full(self.size, fill)

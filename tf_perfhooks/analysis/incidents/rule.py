@@ -7,7 +7,7 @@ from typing import Callable
 
 from ...records import health, keys
 from . import state
-from .state import ALIVE, GONE, LONGEST_DELAY, MISSED_BEATS, Condition, Incident, RankState
+from .state import ALIVE, GONE, LONGEST_DELAY, MISSED_BEATS, SUSPENDED, Condition, Incident, RankState
 
 States = Sequence[RankState]
 
@@ -172,10 +172,16 @@ def _is_unexplained(rank: RankState) -> bool:
 
 def _hang(job: _Job) -> Condition | None:
     stuck = [each for each in job.unfinished if job.is_stuck(each) or each.timed_out]
-    if not stuck:
+    # After Gloo's timeout, Horovod only says that it has been shut down. Then the wait before it tells.
+    waited = stuck or [each for each in job.lost_peer if each.stall]
+    if not waited:
         return None
-    reference = max(stuck, key=lambda each: (each.progress, each.heard_for))
+    reference = max(waited, key=lambda each: (each.progress, each.heard_for))
     frozen = [each for each in job.others if _stood_still(each, reference, job)]
+    if not stuck and not (
+        frozen := [each for each in frozen if each.process == SUSPENDED or not each.is_frozen]
+    ):
+        return None
     # A rank that is at work, as on a checkpoint, keeps the others waiting without any hang.
     at_work = [each for each in job.others if not (each.is_hung or _waits(each))]
     at_work = [each for each in at_work if each.progress < reference.progress + _FAR_AHEAD]
@@ -193,7 +199,7 @@ def _hang(job: _Job) -> Condition | None:
     if not suspects:
         found = job.incident(state.HANG, job.unfinished, may_name=len(job.states) == 1 and not job.lacks_logs)
         found.waiting, found.suspects = found.suspects, []
-    elif frozen and _is_out_of_memory(frozen, job) and not any(each.is_frozen for each in frozen):
+    elif frozen and _is_out_of_memory(frozen, job) and not any(_was_not_killed(each) for each in frozen):
         return _killed(frozen, job)
     else:
         suspects = _narrowed(suspects, lambda each: not each.is_in_collective) if not frozen else suspects
@@ -209,8 +215,12 @@ def _hang(job: _Job) -> Condition | None:
         may_name &= bool(frozen) or all(each.is_hung or each.timed_out for each in job.lost_peer)
         found = job.incident(state.HANG, suspects, may_name=may_name)
         found.frozen = bool(frozen)
-    found.seconds = max(each.stall.seconds if each.stall else each.heard_for for each in stuck)
+    found.seconds = max(each.stall.seconds if each.stall else each.heard_for for each in waited)
     return Condition(state.HUNG, found)
+
+
+def _was_not_killed(rank: RankState) -> bool:
+    return bool(rank.death) or rank.is_hung or rank.process in (ALIVE, SUSPENDED)
 
 
 def _stood_still(rank: RankState, waiter: RankState, job: _Job) -> bool:
