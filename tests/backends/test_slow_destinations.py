@@ -7,6 +7,7 @@ import sys
 import textwrap
 import threading
 import time
+import warnings
 
 import pytest
 
@@ -19,6 +20,7 @@ from tf_perfhooks.backends import (
     LoggingBackend,
     StdOutBackend,
     TensorBoardBackend,
+    append_file,
 )
 from tf_perfhooks.backends.stdout import STDOUT
 from tf_perfhooks.core import outbox
@@ -102,6 +104,27 @@ def test_case_40_a_disk_that_hangs_gets_everything_once_it_answers(tmp_path, mon
         answer.set()
         logger.close()
     assert (len(warned), read(tmp_path)) == (1, list(range(20)))
+
+
+@each_file
+def test_a_file_server_that_hangs_does_not_hold_up_the_quickest_loop(tmp_path, monkeypatch, make, read):
+    device, mounts = tmp_path.stat().st_dev, tmp_path / "mounts"
+    mounts.write_text(f"36 25 {os.major(device)}:{os.minor(device)} / /data rw shared:1 - nfs4 a:/data rw\n")
+    monkeypatch.setattr(append_file, "_MOUNTS", mounts)
+    monkeypatch.setattr(append_file, "is_on_network", append_file.is_on_network.__wrapped__)
+    monkeypatch.setattr(outbox, "BURST", 60)
+    logger, answers, writers = Logger([make(tmp_path)]), threading.Event(), set()
+    logger.log(0, {"loss": 0.5})
+    logger.flush()
+    before_each(monkeypatch, "write", lambda: (writers.add(threading.current_thread()), answers.wait(20)))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ProfilerWarning)
+        for step in range(1, 50):
+            logger.log(step, {"loss": 0.5})
+    assert threading.current_thread() not in writers
+    answers.set()
+    outbox.finish_writing()
+    assert read(tmp_path) == list(range(50))
 
 
 def test_case_40_evaluations_stop_waiting_for_a_slow_disk_and_the_end_does_not(tmp_path, monkeypatch):

@@ -7,13 +7,12 @@ import subprocess
 import sys
 import textwrap
 import threading
-import time
 
 import pytest
 
+from tests.measure.watching import dump, hangs, logged, wait_for, wait_for_age
 from tests.support import python, records
 from tf_perfhooks import Profiler, read_log
-from tf_perfhooks.records.stacks import read_dump
 
 PROGRAM = """
 import ctypes, faulthandler, multiprocessing, os, resource, signal, sys, threading, time
@@ -37,38 +36,6 @@ with profiler:
 
 def program(fault, before="", constructed="", options=""):
     return PROGRAM.format(**locals())
-
-
-def logged(folder, key, name="dllogger.json"):
-    """The values of a key in the whole lines so far, or for "SYSTEM" the heartbeats."""
-    try:
-        found = records(folder / name)
-    except (OSError, ValueError):
-        return []
-    if key == "SYSTEM":
-        return [each["data"] for each in found if each["step"] == key]
-    return [each["data"][key] for each in found if key in each["data"]]
-
-
-def hangs(folder, name="dllogger.json"):
-    return [stall for stall in logged(folder, "run_stall", name) if stall["is_hang"]]
-
-
-def dump(folder, cause):
-    return read_dump(folder / "dllogger.json", "".join(logged(folder, "run_id")[:1]), cause)
-
-
-def wait_for(condition, every=0.05):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(every)
-    return result
-
-
-def wait_for_age(folder, seconds, name="dllogger.json"):
-    seen = len(logged(folder, "SYSTEM", name))
-    return wait_for(lambda: [x for x in logged(folder, "SYSTEM", name)[seen:] if x["step_age"] > seconds])[-1]
 
 
 @pytest.fixture

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 import sys
 from collections import deque
+from contextlib import suppress
+from functools import cache
 from time import monotonic
 from typing import Any
 
@@ -16,6 +19,18 @@ from .base import RecordOutbox
 
 if sys.platform != "win32":
     import fcntl
+
+_MOUNTS = "/proc/self/mountinfo"
+_NETWORK_TYPES = "nfs|lustre|gpfs|beegfs|ceph|cifs|smb|fuse|9p|virtiofs|wekafs|panfs|afs|dvs"
+
+
+@cache
+def is_on_network(device: int) -> bool:
+    """Whether a file's `st_dev` is a file system with a server, which may stop answering at any time."""
+    with suppress(OSError), open(_MOUNTS, errors="replace") as mounts:
+        line = rf"^\d+ \d+ {os.major(device)}:{os.minor(device)} .* - (?:{_NETWORK_TYPES})"
+        return bool(re.search(line, mounts.read(), re.MULTILINE))
+    return False
 
 
 def lock_file(fd: int, is_wanted: bool = True) -> None:
@@ -50,6 +65,7 @@ class AppendFile(Sink[bytes]):
         #: Set this to have the next write look whether the file has been deleted.
         self.is_check_due = False
         self.fd: int | None = None
+        self.is_file = False
         self._replaces, self._is_log = replaces, is_log
         self._checked_size = -1
         self._warnings = Warnings()
@@ -128,6 +144,7 @@ class AppendFile(Sink[bytes]):
         try:
             status = os.fstat(fd)
             self.is_file = stat.S_ISREG(status.st_mode)
+            self.is_local = self.is_file and not is_on_network(status.st_dev)
             if self.is_file and status.st_size:
                 if self._replaces and file_version(fd) == self._replaces:
                     os.ftruncate(fd, 0)
@@ -165,7 +182,7 @@ class FileOutbox(RecordOutbox[bytes]):
 
     def put(self, item: bytes, step: Any = None, data: Any = None) -> None:
         now, file = monotonic(), self.sink
-        if now < self._direct_until and file.is_file and not (self._waiting or file.is_check_due):
+        if now < self._direct_until and file.is_local and not (self._waiting or file.is_check_due):
             try:
                 written = os.write(file.fd, item)  # type: ignore[arg-type]
             except (OSError, TypeError):  # the next try warns

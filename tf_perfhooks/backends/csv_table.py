@@ -124,7 +124,7 @@ class CsvTable(Sink[Row]):
                 return
             if inode == os.fstat(fd).st_ino:
                 self._read_header()
-                self._inode, self.is_file = inode, file.is_file
+                self._inode, self.is_local = inode, file.is_local
                 return
             file.close()
         raise OSError("it keeps being replaced")

@@ -9,6 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, Callable
 
 from ..core.errors import warn
@@ -16,6 +17,7 @@ from ..core.outbox import Sink
 from ..core.shortening import LINE_LIMIT, Shortener
 from ..core.terminal import printable, wait_for_room
 from ..core.values import SCALAR_TYPES, to_builtin
+from .append_file import is_on_network
 from .base import Backend, CopiedAsSettings, RecordOutbox
 
 #: A pipe takes this many bytes in one piece, and without blocking once it has room.
@@ -51,7 +53,7 @@ class _Stdout(Sink[tuple[Any, bytes]]):
         count = left = len(waiting)
         while left:
             out = waiting[0][0]
-            if not self.is_file:
+            if not self.is_local:
                 wait_for_room(out, 1)
             data, left = waiting.popleft()[1], left - 1
             while left and waiting[0][0] is out and len(data) + len(waiting[0][1]) <= _PIPE_BYTES:
@@ -62,6 +64,13 @@ class _Stdout(Sink[tuple[Any, bytes]]):
 
 def _is_file(out: Any) -> bool:
     return type(out) is io.TextIOWrapper and not out.closed and out.seekable() and "write" not in vars(out)
+
+
+@lru_cache(maxsize=1)
+def _is_on_network(out: io.TextIOWrapper) -> bool:
+    with suppress(OSError):  # it wraps a buffer in memory
+        return is_on_network(os.fstat(out.fileno()).st_dev)
+    return False
 
 
 def _encoding(out: Any) -> str:
@@ -96,7 +105,7 @@ STDOUT = RecordOutbox(_Stdout())
 def print_line(line: str, step: Any = None, data: Mapping[str, Any] | None = None) -> None:
     """Prints in one write, so that a launcher's pipe neither delays nor splits the line."""
     if (out := sys.stdout) is not None:
-        STDOUT.sink.is_file = _is_file(out)
+        STDOUT.sink.is_local = _is_file(out) and not _is_on_network(out)
         STDOUT.put((out, f"{line}\n".encode(_encoding(out), "backslashreplace")), step, data)
 
 

@@ -49,7 +49,7 @@ def exit_first() -> None:
     process = sys.modules.get("multiprocessing.process")
     if process and process.parent_process() and os.getpid() not in _finalized_children:
         _finalized_children.add(os.getpid())  # a child of `multiprocessing` skips `atexit`
-        import_module("multiprocessing.util").Finalize(None, _exit_child, exitpriority=1)
+        import_module("multiprocessing.util").Finalize(None, _exit, [os.getpid()], exitpriority=1)
 
 
 def has_crashed() -> bool:
@@ -59,15 +59,11 @@ def has_crashed() -> bool:
     return hasattr(sys, "last_value") and not hasattr(sys, "ps1")
 
 
-def _exit() -> None:
-    while _at_exit:
-        _at_exit.popitem()[0]()
-
-
-def _exit_child() -> None:
-    for function in reversed([each for each, process in _at_exit.items() if process == os.getpid()]):
-        not_at_exit(function)
-        function()
+def _exit(only_of: int | None = None) -> None:
+    """A child of `multiprocessing` runs only the functions that it has registered itself."""
+    while due := [each for each, process in list(_at_exit.items()) if only_of in (None, process)]:
+        not_at_exit(due[-1])
+        due[-1]()
 
 
 def _after_fork() -> None:

@@ -12,6 +12,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Hashable
+from functools import partial
 from queue import Empty, SimpleQueue
 from time import monotonic, sleep
 from typing import Any, Callable, Generic, Protocol, TypeVar
@@ -43,8 +44,8 @@ class Sink(Generic[Item]):
 
     #: What a warning calls it.
     name: str
-    #: Whether it is a regular file. A pipe or a terminal can block however quick its last write was.
-    is_file = False
+    #: Whether it is a file on this host. A pipe or a file server can block however quick its last write was.
+    is_local = False
 
     def take(self, waiting: deque[Item]) -> int:
         """Removes items from the left, writes them and returns their number. The rest are offered again."""
@@ -99,7 +100,7 @@ class Outbox(Generic[Item]):
     def put(self, item: Item, step: Any = None, data: Any = None) -> None:
         """`step` and `data` are those of the record that the item was made from."""
         now, turn = monotonic(), self._turn
-        if now < self._direct_until and self.sink.is_file and not turn._is_owned():
+        if now < self._direct_until and self.sink.is_local and not turn._is_owned():
             try:
                 if turn.acquire(False):
                     self._direct_until = now + BURST
@@ -154,9 +155,9 @@ class Outbox(Generic[Item]):
         self._is_open = True
         if not self.writes_through:
             close_at_exit(self)
-        if self._is_forked and (util := sys.modules.get("multiprocessing.util")):
-            self._is_forked = False  # its children skip `atexit`
-            util.Finalize(None, finish_writing if self.writes_through else self.flush, exitpriority=0)
+        if self._is_forked:  # `_exit` is the parent's, and would close what the parent still uses
+            self._is_forked = False
+            at_exit(partial(finish_writing if self.writes_through else self.flush), last=True)
 
     def _settle(self, method: str) -> None:
         """Has the items written and the sink flushed or closed, and ends the worker."""
@@ -178,7 +179,7 @@ class Outbox(Generic[Item]):
             self._report_drops("so far")
 
     def _is_free_for_caller(self) -> bool:
-        return self.sink.is_file and not self._has_worker.locked() and not self._turn._is_owned()
+        return self.sink.is_local and not self._has_worker.locked() and not self._turn._is_owned()
 
     def _wait(self, patience: float, since: float = float("-inf"), join: bool = False) -> bool:
         """Waits for a delivery. False if one call to the sink has outlasted `patience`."""

@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -47,6 +48,7 @@ def process_state(pid: int, identity: str | None) -> Literal["alive", "stopped",
     return None
 
 
+@cache
 def _machine() -> str:
     """The same for two processes that see the same process ids and start times."""
     spaces = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -78,17 +79,22 @@ def activity_in(stack: str) -> str | None:
 
 
 def dump_path(log: str | Path, run_id: str, cause: str) -> Path:
-    return Path(log).with_name(f"{Path(log).stem}.{run_id}.{cause}{DUMP_SUFFIX}")
+    return Path(_dump_name(log, run_id, cause))
+
+
+def _dump_name(log: str | Path, run_id: str, cause: str) -> str:
+    """A live view asks for thousands at each refresh, and `Path` is slow."""
+    return f"{os.path.splitext(log)[0]}.{run_id}.{cause}{DUMP_SUFFIX}"
 
 
 def read_dump(log: str | Path, run_id: str, cause: str) -> Dump | None:
     """None where the file beside the `log` is missing or empty, as it is while all is well."""
     try:
-        with dump_path(log, run_id, cause).open(errors="replace") as file:
-            text, time = file.read(_MOST_BYTES), Path(file.name).stat().st_mtime
+        if not (status := os.stat(path := _dump_name(log, run_id, cause))).st_size:
+            return None
+        with open(path, errors="replace") as file:
+            text = file.read(_MOST_BYTES)
     except (OSError, ValueError):
-        return None
-    if not text:
         return None
     head, *blocks = _DUMPED_THREAD.split(text)
     threads = {}
@@ -100,4 +106,4 @@ def read_dump(log: str | Path, run_id: str, cause: str) -> Dump | None:
     stack = threads.popitem()[1] if threads else ""
     fatal = next((name for words, name in _FATAL_SIGNALS.items() if words in head), None)
     signal = "SIGTERM" if cause == TERMINATED else fatal
-    return Dump(cause, signal, with_python_ops(stack, threads.values()), threads, time)
+    return Dump(cause, signal, with_python_ops(stack, threads.values()), threads, status.st_mtime)

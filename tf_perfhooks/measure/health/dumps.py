@@ -148,7 +148,7 @@ class Dumps:
         for cause in CAUSES:
             with suppress(OSError):
                 if self._log:
-                    dump_path(*self._log, cause).unlink()
+                    os.unlink(dump_path(*self._log, cause))
 
     def _target(self, cause: str) -> Any:
         target = self._targets[cause] = _Target()
