@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import os
 from typing import NamedTuple
@@ -71,6 +72,17 @@ class Follower:
 
     def refresh(self, now: float) -> Snapshot | None:
         """`now` is in seconds, by any clock that never goes back."""
+        # A look makes many objects in cycles, and drops them all. One collection is far cheaper than many.
+        collects = gc.isenabled()
+        gc.disable()
+        try:
+            return self._sure_look(now)
+        finally:
+            gc.collect(0)
+            if collects:
+                gc.enable()
+
+    def _sure_look(self, now: float) -> Snapshot | None:
         snapshot = self._look(now)
         # A process that has just gone may have written its last records after its file was read.
         gone = sum(rank.state.process == GONE for rank in snapshot.ranks) if snapshot else 0
