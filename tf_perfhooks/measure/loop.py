@@ -17,7 +17,8 @@ from ..core.values import to_builtin
 from ..records import keys
 from ..records.keys import Data
 from .engine import Engine, close_segment
-from .loop_step import LoopStep, StepCall, Waits, blocked, left_without_error
+from .loop_frames import LoopPosition, left_without_error
+from .loop_step import LoopStep, StepCall, Waits, blocked
 from .ranks import strategy_layout
 from .segment import Segment, SegmentSpec
 from .stopwatch import NO_TIMING, Progress
@@ -53,7 +54,9 @@ class Loop:
         self._leader: object = None
         self._last_source: object = None
         self._evaluating: Segment | None = None
-        self.has_calls = False
+        self.has_calls = self.is_in_with = False
+        #: Training steps of earlier launches.
+        self.earlier_steps: int | None = None
         # What the steps so far have shown.
         self._has_communicated = self._reads_in_graph = self._knows_compute = False
         self._part: str | None = None
@@ -96,6 +99,8 @@ class Loop:
             if not segment.steps:  # only tracing shows that a function trains
                 segment.lap_start = segment.now() - (perf_counter() - started)
             self._call_step = LoopStep(segment, None, None)
+        for segment in self.segments[-1:]:
+            segment.has_left_loop = None
         self._enter("compute")
 
     def end_call(self, call: StepCall, steps_so_far: Callable[[], int]) -> None:
@@ -108,7 +113,7 @@ class Loop:
         if step is self._call_step and not self._is_new_step(call):
             call.losses = []
             return
-        if not step.segment.steps and step.segment.mode == keys.TRAIN:
+        if not step.segment.steps and step.segment.mode == keys.TRAIN and self.earlier_steps is None:
             self.engine.continue_from(max(steps_so_far() - call.steps, 0))
         if step.samples is None or step is self._call_step:
             step.samples = self._count_call(call, step.segment)
@@ -117,6 +122,12 @@ class Loop:
             self._steps.append(step)
             self.record(step, maybe_last=False, count=call.steps)
             self._call_step = LoopStep(step.segment, None, None)
+            self.note_position(step.segment)
+
+    def note_position(self, segment: Segment) -> None:
+        """Once the program has left the loop that made this step, a long wait for the next is no hang."""
+        if not self.is_in_with:
+            segment.has_left_loop = LoopPosition().has_been_left
 
     def abandon_call(self) -> None:
         self._enter(None)
@@ -202,7 +213,7 @@ class Loop:
                 self._enter("input")
             is_between_loops, self._part = True, None
         finally:
-            segment.is_between_loops = is_between_loops
+            segment.is_between_loops, segment.is_idle = is_between_loops, not self.is_in_with
             if mode != keys.TRAIN and not any(step.segment is segment for step in self._steps):
                 self._close_nested(segment, None)
 
@@ -236,6 +247,7 @@ class Loop:
             except WrongArgument as wrong:
                 raise wrong.error from None
             self.segments[-1].phase = self._phase
+            engine.continue_from(self.earlier_steps or 0)
             at_exit(self._end_at_exit)
         segment, run = self.segments[-1], engine.run
         if epoch is not None and run and (epoch != run.epoch or run.epoch_totals is None):
@@ -250,6 +262,7 @@ class Loop:
             self._is_driven, self._call_step = True, None
         self._take_earlier(step)
         self._steps.append(step)
+        segment.has_left_loop = None
         return step
 
     def _count(self, batch: Any, segment: Segment) -> float | None:
@@ -316,7 +329,7 @@ class Loop:
         return bool(without_error)
 
     def drop(self, step: LoopStep) -> None:
-        step.segment.is_between_loops = False
+        step.segment.is_between_loops, step.segment.is_idle = False, not self.is_in_with
         if step in self._steps:
             self._steps.remove(step)
 

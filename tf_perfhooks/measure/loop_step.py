@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import dis
-import inspect
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
-from types import FrameType
 from typing import Any, Callable
 
 from ..records import keys
@@ -141,19 +138,3 @@ class LoopStep:
                 if part == "input" or (part == "communication" and not has_communicated):
                     self.timed[part] = self.timed.get(part, 0.0) + end - start
                 start = end
-
-
-def left_without_error(frame: FrameType | None) -> bool | None:
-    """Whether the loop in `frame` dropped its iterator by `break` or `return`, or None if that can't be told.
-
-    A generator is closed in the same way by those and by an exception. Only the instruction that the loop's
-    frame has stopped at differs.
-    """
-    while frame is not None and frame.f_code.co_flags & inspect.CO_GENERATOR:  # wrappers such as tqdm
-        frame = frame.f_back
-    if frame is None:
-        return None
-    instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
-    if instruction.startswith(("POP_TOP", "POP_ITER", "FOR_ITER", "END_FOR")):
-        return True
-    return False if instruction == "RAISE_VARARGS" else None

@@ -10,7 +10,7 @@ from typing import Any, Callable, TypeVar
 import numpy as np
 
 from ..core.masking import mask
-from ..core.values import to_metric
+from ..core.values import to_builtin, to_metric
 from ..records import keys
 from ..records.keys import Data
 from .attachment import Attachment
@@ -63,9 +63,13 @@ class Profiler(Attachment):
 
     def __enter__(self) -> Profiler:
         self._loop.activate()
+        self._loop.is_in_with = True
         return self
 
-    def __exit__(self, error_type: Any, *_: Any) -> None:
+    def __exit__(self, error_type: Any, error: BaseException | None, *_: Any) -> None:
+        self._loop.is_in_with = False
+        if error is not None:
+            self._engine.record_failure(error)
         self._loop.end(clean=error_type is None)
 
     def close(self) -> None:
@@ -76,6 +80,11 @@ class Profiler(Attachment):
     def summary(self) -> Data:
         self._loop.record_left_steps()
         return super().summary()
+
+    def continue_from(self, step: Any) -> None:
+        """Says, before the first step, how many steps a restored checkpoint has been trained for."""
+        self._loop.earlier_steps = whole_number("step", to_builtin(step), least=0)
+        self._engine.continue_from(self._loop.earlier_steps)
 
     def steps(
         self, batches: Iterable[Batch], *, mode: str = keys.TRAIN, epoch: int | None = None
@@ -99,6 +108,7 @@ class Profiler(Attachment):
             self._loop.drop(step)
             raise
         self._loop.record(step, maybe_last=True)
+        self._loop.note_position(segment)
 
     def log(self, **values: Any) -> None:
         """Adds values to the current step, or between steps to the next. Tensors are copied to the host."""

@@ -53,6 +53,8 @@ class Segment:
         self.is_between_loops = False
         #: Whether its loop is over and nothing says that another will follow, so that a wait is no hang.
         self.is_idle = False
+        #: Finds out the same, for a loop that doesn't say when it ends. Any thread may ask.
+        self.has_left_loop: Callable[[], bool] | None = None
         #: While its clock stands still: PAUSE, or the mode of what is running.
         self.left_out_for: str | None = None
         #: When the last step ended, on this segment's clock.

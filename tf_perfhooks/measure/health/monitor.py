@@ -258,7 +258,7 @@ class Monitor:
         if any(run.last_step_at > self.run.last_step_at + self._rule.tick for run in others):
             return health.PAUSE  # the thread has gone on to the steps of another run
         top = segments[-1]
-        if top.left_out_for or top.is_idle:
+        if top.left_out_for or top.is_idle or ((has_left := top.has_left_loop) and has_left()):
             return top.left_out_for or health.IDLE
         return top.mode if top.steps or len(segments) > 1 else health.SETUP
 
