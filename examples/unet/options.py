@@ -1,4 +1,4 @@
-"""The command line that both entry points share."""
+"""The command line that the entry points share."""
 
 import argparse
 import os

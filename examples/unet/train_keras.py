@@ -1,6 +1,7 @@
 """Trains, evaluates and runs the UNet with Keras: under horovodrun, or alone where there is no Horovod."""
 
 import os
+from importlib import import_module
 from importlib.util import find_spec
 
 from options import parse, profiler_arguments  # isort: split
@@ -13,11 +14,10 @@ from cells import Cells
 from tf_perfhooks import ProfilerCallback
 
 
-def start_horovod():
+def start_horovod(module):
     if not find_spec("horovod"):
         return None
-    import horovod.tensorflow.keras as hvd
-
+    hvd = import_module(module)
     hvd.init()
     tf.config.threading.set_intra_op_parallelism_threads(max((os.cpu_count() or 1) // hvd.local_size(), 1))
     if gpus := tf.config.list_physical_devices("GPU"):
@@ -25,10 +25,14 @@ def start_horovod():
     return hvd
 
 
-def make_model(options, hvd):
+def make_unet(options):
     tf.keras.utils.set_random_seed(0)
     images = tf.keras.Input((options.size, options.size, 1))
-    model = tf.keras.Model(images, unet.unet(images, options.filters))
+    return tf.keras.Model(images, unet.unet(images, options.filters))
+
+
+def make_model(options, hvd):
+    model = make_unet(options)
     if hvd:
         optimizer = hvd.DistributedOptimizer(tf.keras.optimizers.legacy.Adam(options.learning_rate))
     else:
@@ -39,7 +43,7 @@ def make_model(options, hvd):
 
 def main():
     options = parse(__doc__)
-    hvd = start_horovod()
+    hvd = start_horovod("horovod.tensorflow.keras")
     rank, ranks = (hvd.rank(), hvd.size()) if hvd else (0, 1)
     cells, model = Cells(options, rank, ranks), make_model(options, hvd)
     weights = f"{options.out}/unet.weights.h5"

@@ -11,7 +11,7 @@ UNET = ROOT / "examples" / "unet"
 SMALL = ("--size", 32, "--filters", 4, "--steps", 60, "--learning-rate", 0.005)
 
 
-@pytest.mark.parametrize("entry", ["train_estimator.py", "train_keras.py"])
+@pytest.mark.parametrize("entry", ["train_estimator.py", "train_keras.py", "train_loop.py"])
 def test_two_ranks_learn_and_every_backend_holds_the_same_losses_once(tmp_path, entry):
     backends = ("--backends", "csv", "tensorboard", "wandb")
     offline = {**os.environ, **read_back.wandb_environment(tmp_path)}
