@@ -9,6 +9,7 @@ import textwrap
 import pytest
 
 from tests.support import ROOT, perfhooks, python, run, step_records
+from tf_perfhooks import read_log
 
 NOTHING = "perfhooks: found nothing to profile"
 LOOKS_AROUND = """
@@ -105,6 +106,20 @@ def test_a_wrong_argument_gets_one_line_before_the_program_starts(words, message
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert message in done.stderr
     assert os.listdir() == ["train.py"]
+
+
+def test_a_log_that_cannot_be_written_is_refused_before_the_program_starts():
+    os.makedirs("out/dllogger.json")
+    done = perfhooks("run", "--out", "out", write("train.py", "print('started')"))
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert "can't write the log" in done.stderr
+
+
+def test_a_death_before_training_is_logged():
+    perfhooks("run", "--out", "out", write("train.py", "open('data.npy')"))
+    summary = read_log("out").summary()
+    assert summary["status"] == "failed"
+    assert "data.npy" in summary["incident"]["message"]
 
 
 def test_the_users_sitecustomize_still_runs(monkeypatch, tmp_path):

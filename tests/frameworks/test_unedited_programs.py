@@ -1,4 +1,4 @@
-"""`perfhooks run` on Keras, Estimators and sessions. One launch serves many cases."""
+"""`perfhooks run` on Keras, Estimators, sessions and loops. One launch serves many cases."""
 
 import importlib.util
 import os
@@ -30,10 +30,10 @@ def test_keras_is_profiled_once_however_it_is_called(tmp_path, style):
         pytest.skip(f"needs Keras 3 and {style}")
     done = launch(tmp_path, style, "--log-every", 5)
     assert (done.returncode, done.stdout) == (1, "trained\n"), done.stderr
-    plain, listed, failing = samples(tmp_path / "out")
+    plain, listed, failing, never_stepped = samples(tmp_path / "out")
     assert plain[:2] == [[4] * 12, [4] * 4 + [8] * 3]
     assert len(read_runs(tmp_path / "out")[0].series("predict_step_time")) == 4
-    assert (listed, failing) == ([[8] * 3], [[6] * 4])
+    assert (listed, failing, never_stepped) == ([[8] * 3], [[6] * 4], [])
     assert [len(run.series("step_time")) for run in read_runs(tmp_path / "own")] == [2, 2]
     before, _, traceback = done.stderr.partition("Traceback")
     assert "ProfilerWarning" not in before
@@ -43,7 +43,7 @@ def test_keras_is_profiled_once_however_it_is_called(tmp_path, style):
     assert f"tf_perfhooks{os.sep}" not in traceback.replace(str(PROGRAM), "")
 
 
-def test_sessions_and_estimators_are_profiled(tmp_path):
+def test_sessions_estimators_and_loops_are_profiled(tmp_path):
     done = launch(tmp_path, "sessions")
     assert (done.returncode, done.stdout) == (0, "48.0\n"), done.stderr
     assert "ProfilerWarning" not in done.stderr

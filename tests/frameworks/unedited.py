@@ -1,5 +1,6 @@
 """A program that knows nothing of `perfhooks run`. Each Keras model's name says how it is trained."""
 
+import contextlib
 import os
 import sys
 
@@ -47,7 +48,9 @@ def with_keras(keras):
 
     print("trained")
     failing = keras.callbacks.LambdaCallback(on_epoch_end=fail)
-    new("failing").fit(X, X, batch_size=6, verbose=0, callbacks=[failing])
+    with contextlib.suppress(ValueError):
+        new("failing").fit(X, X, batch_size=6, verbose=0, callbacks=[failing])
+    new("failing_step", type("Failing", (keras.Sequential,), {"train_step": fail})).fit(X, X, verbose=0)
 
 
 def with_sessions(tf):

@@ -15,9 +15,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..core.errors import InputError
+from ..core.errors import InputError, WrongArgument
 from ..frameworks.keras.callback import ProfilerCallback
-from ..measure.rank_writer import writable_folder
+from ..measure.rank_writer import Outputs, writable_folder
+from ..measure.ranks import current_rank
 
 
 def check_script(script: str) -> None:
@@ -40,8 +41,11 @@ def launch(words: list[str], out_dir: str, options: dict[str, Any], *, dllogger_
     try:
         ProfilerCallback(None, **options)
         options = {**options, "out_dir": writable_folder(out_dir)}
+        Outputs(options["out_dir"], [], None).writer(current_rank())  # checks this rank's file
     except ValueError as error:
         raise InputError(str(error)) from None
+    except WrongArgument as wrong:
+        raise wrong.error from None
     request = {"options": options, "dllogger_2019": dllogger_2019, "pid": os.getpid(), "python": sys.prefix}
     path = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
     added = {"PERFHOOKS_RUN": json.dumps(request), "PYTHONPATH": os.pathsep.join(filter(None, path))}

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, Callable, TypeVar
 
 from ..core.errors import Warnings
-from ..core.terminal import printable, when_stderr_is_free
+from ..core.terminal import print_to_stderr, printable
 from ..frameworks.guard import Unmeasurable
 from ..frameworks.versions import UnsupportedVersion
 
@@ -58,8 +57,4 @@ class Profilers:
 
 
 def say(line: str) -> None:
-    def write() -> None:
-        with suppress(Exception):  # the program may have closed it
-            sys.stderr.write(f"perfhooks: {printable(line)}\n")
-
-    when_stderr_is_free(write)
+    print_to_stderr(f"perfhooks: {printable(line)}")

@@ -6,6 +6,7 @@ Until then it loads no other library, since a program may first set variables th
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import suppress
 from functools import partial
 from types import ModuleType
@@ -19,6 +20,11 @@ from .tracebacks import hide_our_frames
 
 # `disable_v2_behavior()` gives Keras 2's models another base class.
 _KERAS = ("keras", "tf_keras", *(f"{k}.engine.training_v1" for k in ("keras", "keras.src", "tf_keras.src")))
+_HAS_ITS_OWN = "the program has a profiler of its own, which was left alone."
+_NOTHING = (
+    "found nothing to profile: no Keras fit, evaluate or predict, Estimator, monitored session "
+    "or TensorFlow training loop."
+)
 
 
 class Program:
@@ -32,7 +38,7 @@ class Program:
         stand_in("dllogger", self._dllogger)
         after_import(("tensorflow", *_KERAS), self._attach)
         if os.getpid() == self._pid:
-            at_exit(partial(self._say_if_nothing_was_found, self._log_sizes()))
+            at_exit(partial(self._explain_no_log, self._log_sizes()))
 
     def _attach(self, module: ModuleType) -> None:
         hide_our_frames()
@@ -47,8 +53,10 @@ class Program:
 
     def _attach_to_tensorflow(self, tf: ModuleType) -> None:
         check_versions()
+        from ..frameworks import private
         from .sessions import attach_to_sessions
 
+        private.hide_in_error_messages(os.path.dirname(os.path.dirname(__file__)) + os.sep)
         attach_to_sessions(tf, self._profilers)
 
     def _log_sizes(self) -> dict[str, int]:
@@ -58,17 +66,27 @@ class Program:
             return {file.name: file.stat().st_size for file in files}
         return {}
 
-    def _say_if_nothing_was_found(self, sizes: dict[str, int]) -> None:
-        if os.getpid() != self._pid or has_crashed() or self._log_sizes() != sizes:
+    def _explain_no_log(self, sizes: dict[str, int]) -> None:
+        """At exit. A death before training is logged, or an earlier launch's run would pass for this one."""
+        # After Ctrl-C, an import could make Python forget to end by that signal.
+        if os.getpid() != self._pid or isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
             return
         from ..measure.live_run import has_runs
         from ..measure.ranks import current_rank
+        from ..records.keys import log_file_name
 
-        if self._profilers.has_spoken or not current_rank().is_chief:
+        rank = current_rank()
+        name = log_file_name(rank.role or rank.rank)
+        if self._log_sizes().get(name) != sizes.get(name):
             return
-        say(
-            "the program has a profiler of its own, which was left alone."
-            if has_runs()
-            else "found nothing to profile: no Keras fit, evaluate or predict, Estimator, monitored session "
-            "or TensorFlow training loop."
-        )
+        if has_crashed():
+            if not has_runs():
+                self._log_death(sys.last_value)
+        elif rank.is_chief and not self._profilers.has_spoken:
+            say(_HAS_ITS_OWN if has_runs() else _NOTHING)
+
+    def _log_death(self, error: Any) -> None:
+        from ..measure.profiler import Profiler
+
+        with suppress(Exception):  # the traceback is to be the last word
+            self._profilers.new(Profiler, histograms_every=None)._engine.record_failure(error)
