@@ -45,8 +45,9 @@ def test_keras_is_profiled_once_however_it_is_called(tmp_path, style):
 
 def test_sessions_estimators_and_loops_are_profiled(tmp_path):
     done = launch(tmp_path, "sessions")
-    assert (done.returncode, done.stdout) == (0, "48.0\n"), done.stderr
+    assert (done.returncode, done.stdout) == (0, "48.0\n[24.0, 0.0]\n"), done.stderr
     assert "ProfilerWarning" not in done.stderr
     estimator = [[[4] * 8, [4] * 5, [4] * 6]] if hasattr(tf, "estimator") else []
-    assert samples(tmp_path / "out") == [[[4] * 3], [[4] * 4], *estimator]
+    assert samples(tmp_path / "out") == [[[4] * 3], [[4] * 4], *estimator, [[12] * 2]]
+    assert list(read_runs(tmp_path / "out")[-1].series("loss")) == [24, 0]
     assert len(read_runs(tmp_path / "own")[0].series("step_time")) == 1

@@ -95,7 +95,21 @@ def with_sessions(tf):
         list(estimator.predict(lambda: input_fn().take(6)))
 
 
+def with_a_loop(tf):
+    weight = tf.Variable([1.0, 1.0])
+
+    @tf.function
+    def step(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(x * weight)
+        weight.assign_sub(tape.gradient(loss, weight) / 12)
+        return loss
+
+    print([float(step(x)) for x in tf.data.Dataset.from_tensor_slices(X).batch(12)])
+
+
 if sys.argv[1] == "sessions":
     with_sessions(__import__("tensorflow"))
+    with_a_loop(__import__("tensorflow"))
 else:
     with_keras(__import__("tf_keras" if sys.argv[1] == "tf_keras" else "keras"))

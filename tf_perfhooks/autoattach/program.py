@@ -54,10 +54,14 @@ class Program:
     def _attach_to_tensorflow(self, tf: ModuleType) -> None:
         check_versions()
         from ..frameworks import private
+        from ..frameworks.loop import watch_loops
+        from ..measure.profiler import Profiler
         from .sessions import attach_to_sessions
 
         private.hide_in_error_messages(os.path.dirname(os.path.dirname(__file__)) + os.sep)
         attach_to_sessions(tf, self._profilers)
+        loops = watch_loops(partial(self._profilers.new, Profiler, histograms_every=None))
+        at_exit(lambda: loops.close(not has_crashed()))
 
     def _log_sizes(self) -> dict[str, int]:
         """A child process may do the training, and only the folder tells of that."""
