@@ -198,6 +198,13 @@ def test_a_crash_leaves_its_signal(tmp_path, fault, name):
     assert (crashed.signal, "in fault" in crashed.stack) == (name, True)
 
 
+def test_a_sigterm_that_native_code_handles_is_seen_before_the_kill(tmp_path):
+    native = "libc = ctypes.CDLL(None); libc.signal(15, libc.abs)"
+    fault = "signal.raise_signal(15); signal.raise_signal(9)"
+    assert python(program(fault, native), tmp_path, check=False).returncode == -signal.SIGKILL
+    assert "in fault" in dump(tmp_path, "terminated").stack
+
+
 def test_the_programs_own_handlers_and_its_children_are_left_alone(tmp_path):
     fault = """
         child = multiprocessing.get_context("fork").Process(target=signal.raise_signal, args=[15])

@@ -88,16 +88,17 @@ class Dumps:
         self.catch_sigterm()
 
     def catch_sigterm(self) -> None:
-        """Goes in front of the default action or a Python handler, also one that has replaced ours."""
+        """Goes in front of whatever handles SIGTERM now, unless native code has replaced our handler."""
         handler = _get_handler(signal.SIGTERM)
         if FROZEN not in self._targets or handler == self._handler:
             return
         target = self._targets.get(TERMINATED)
-        if (handler == _DEFAULT or callable(signal.getsignal(signal.SIGTERM))) and self._release_sigterm():
+        if handler != _IGNORE and self._release_sigterm():
             # Reading the stacks of running threads can crash, so only a dying process gives them all.
             target = target or self._target(TERMINATED)
             faulthandler.register(signal.SIGTERM, target, all_threads=handler == _DEFAULT, chain=True)
-            signal.siginterrupt(signal.SIGTERM, True)  # as Python has it, or a handler would wait for a read
+            if callable(signal.getsignal(signal.SIGTERM)):  # or it would wait for a blocked read to end
+                signal.siginterrupt(signal.SIGTERM, True)
 
     def open(self, log: str, run_id: str) -> None:
         """For the thread that will call `postpone`."""
