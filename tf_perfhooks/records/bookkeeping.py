@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Optional, Union
 import msgspec
 
 from . import keys
+from .causes import CAUSES, Costs, Features, Trace
 from .health import EVENTS, Death, ProcessInfo, Recovery, Stall
 from .keys import Data
 
@@ -110,7 +111,21 @@ class RunFinal(msgspec.Struct):
         return keys.PARAMETER, {keys.RUN_FINAL: True}
 
 
-Bookkeeping = Union[RunHeader, SegmentInit, Span, Unmeasured, RunFinal, ProcessInfo, Stall, Recovery, Death]
+Bookkeeping = Union[
+    RunHeader,
+    SegmentInit,
+    Span,
+    Unmeasured,
+    RunFinal,
+    ProcessInfo,
+    Stall,
+    Recovery,
+    Death,
+    Trace,
+    Costs,
+    Features,
+]
+_BY_KEY = EVENTS | CAUSES
 
 
 def read_bookkeeping(data: Mapping[str, Any]) -> Optional[Bookkeeping]:
@@ -126,7 +141,7 @@ def read_bookkeeping(data: Mapping[str, Any]) -> Optional[Bookkeeping]:
         return msgspec.convert(data[keys.SPAN], Span)
     if keys.UNMEASURED in data:
         return msgspec.convert({"reasons": data[keys.UNMEASURED]}, Unmeasured)
-    for key in EVENTS.keys() & data.keys():
-        event: Bookkeeping = msgspec.convert(data[key], EVENTS[key])
+    for key in _BY_KEY.keys() & data.keys():
+        event: Bookkeeping = msgspec.convert(data[key], _BY_KEY[key])
         return event
     return RunFinal() if keys.RUN_FINAL in data else None

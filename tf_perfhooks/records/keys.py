@@ -42,7 +42,12 @@ SPAN = "span"
 UNMEASURED = "unmeasured"
 RUN_FINAL = "run_final"
 PROCESS, STALL, RECOVERY, DEATH = "run_process", "run_stall", "run_recovery", "run_death"
-BOOKKEEPING = (SEGMENT_INIT, SPAN, UNMEASURED, RUN_FINAL, PROCESS, STALL, RECOVERY, DEATH)
+TRACE, COSTS, FEATURES = "run_trace", "run_costs", "run_features"
+BOOKKEEPING = (
+    *(SEGMENT_INIT, SPAN, UNMEASURED, RUN_FINAL),
+    *(PROCESS, STALL, RECOVERY, DEATH),
+    *(TRACE, COSTS, FEATURES),
+)
 
 TRAIN, EVAL, PREDICT = "train", "eval", "predict"
 PREFIXES = {TRAIN: "", EVAL: "eval_", PREDICT: "predict_"}
