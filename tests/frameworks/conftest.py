@@ -1,12 +1,12 @@
 import importlib
 
 import pytest
-import tensorflow as tf
 
+from tests.frameworks.stacks import KERASES
 from tf_perfhooks import ProfilerCallback
 
 
-@pytest.fixture(params=["keras"] if tf.__version__.startswith("2.15") else ["keras", "tf_keras"])
+@pytest.fixture(params=KERASES)
 def keras(request):
     return importlib.import_module(request.param)
 

@@ -1,20 +1,13 @@
 """`tf.distribute`, in processes of their own, since devices are fixed when TensorFlow starts."""
 
-import json
-import os
-import socket
-import subprocess
-import sys
 import textwrap
 
 import pytest
-import tensorflow as tf
 
+from tests.frameworks.stacks import HAS_ESTIMATOR, KERAS_2, KERASES, run_workers
 from tests.support import column, python, reasons, records
 from tf_perfhooks import read_log
 
-HAS_ESTIMATOR = tf.__version__.startswith("2.15")
-KERAS_2 = "keras" if HAS_ESTIMATOR else "tf_keras"
 START = """
     import importlib, sys
     import numpy as np
@@ -40,7 +33,7 @@ FIT = """
 """
 
 
-@pytest.mark.parametrize("keras", sorted({"keras", KERAS_2}))
+@pytest.mark.parametrize("keras", KERASES)
 def test_mirrored_keras_and_loops_count_the_global_batch_once(tmp_path, keras):
     loop = """
     with Profiler(f"{out}/loop", 8, warmup_steps=0) as profiler:
@@ -55,13 +48,7 @@ def test_mirrored_keras_and_loops_count_the_global_batch_once(tmp_path, keras):
         assert column(tmp_path / way, "samples") == [8, 8, 6]
         assert records(tmp_path / way)[-1]["data"]["world_size"] == 1
     assert column(tmp_path / "probed", "loss") == column(tmp_path / "unprobed", "loss") == [4, 2, 1]
-    assert set(column(tmp_path / "probed", "compute_time")) == {None}
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    assert None not in column(tmp_path / "probed", "compute_time")
 
 
 @pytest.mark.parametrize("watched", ["True", "strategy.cluster_resolver.task_id == 0"])
@@ -70,17 +57,7 @@ def test_multi_worker_keras_scales_once_and_starts_no_collective(tmp_path, watch
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     watched = {watched}
     """
-    cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
-    command = [sys.executable, "-c", textwrap.dedent(START + source + FIT), tmp_path, KERAS_2]
-    configs = [
-        json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)
-    ]
-    workers = [subprocess.Popen(command, env={**os.environ, "TF_CONFIG": config}) for config in configs]
-    try:
-        assert [worker.wait(120) for worker in workers] == [0, 0]
-    finally:
-        for worker in workers:
-            worker.kill()
+    run_workers("-c", textwrap.dedent(START + source + FIT), tmp_path, KERAS_2)
     for way in ("probed", "unprobed"):
         assert (column(tmp_path / way, "loss"), column(tmp_path / way, "samples")) == ([4, 2, 1], [4, 4, 3])
         summary = read_log(tmp_path / way).summary()
@@ -114,7 +91,7 @@ if HAS_ESTIMATOR:
             )
 
 
-@pytest.mark.parametrize("keras", sorted({"keras", KERAS_2}))
+@pytest.mark.parametrize("keras", KERASES)
 def test_case_51_a_replicas_share_becomes_the_whole_batchs_loss(tmp_path, keras):
     source = """
     class Shares(keras.Model):

@@ -1,5 +1,6 @@
 """Time blocked in any collective is communication, wherever it is in the step and wherever the marks are."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,8 @@ from tf_perfhooks import read_log
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("collectives")
-    done = horovodrun(2, Path(__file__).parent / "workers" / "collectives.py", folder, timeout=300)
+    variables = {**os.environ, "TF_XLA_FLAGS": "--tf_xla_cpu_global_jit"}
+    done = horovodrun(2, Path(__file__).parent / "workers" / "collectives.py", folder, env=variables)
     assert "ProfilerWarning" not in done.stderr
     return folder
 
@@ -31,3 +33,8 @@ def test_cases_79_and_80_the_rank_that_computes_slowly_is_named(folder, step):
 
 def test_a_collective_that_nothing_needs_is_not_started(folder):
     assert None not in column(folder / "unused", "communication_time")
+
+
+def test_case_84_automatic_clusters_and_compression_leave_compute_as_compute(folder):
+    shares = read_log(folder / "clustered").summary()["breakdown"]
+    assert shares["compute"] > shares["communication"]

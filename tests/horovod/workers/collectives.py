@@ -56,3 +56,12 @@ model = models.keras_model(forward=delay)
 model.add_loss(lambda: (hvd.allreduce(model.weights[0]), 0.0)[1])
 callbacks = [ProfilerCallback(f"{folder}/unused", **OPTIONS)] * (hvd.rank() == 0)
 model.fit(models.batches(), steps_per_epoch=8, callbacks=callbacks, verbose=0)
+
+# XLA's automatic clusters may take in both the backward pass and the casts to float16.
+tf.config.optimizer.set_jit("autoclustering")
+wide = [tf.keras.Input((16,)), *(layers.Dense(128, "relu") for _ in range(4)), layers.Dense(1)]
+model = tf.keras.Sequential(wide)
+sgd = tf.keras.optimizers.legacy.SGD(0.001)
+model.compile(hvd_keras.DistributedOptimizer(sgd, compression=hvd.Compression.fp16), "mse")
+callback = ProfilerCallback(f"{folder}/clustered", **OPTIONS)
+model.fit(models.batches(batch=32768), steps_per_epoch=16, callbacks=[callback], verbose=0)
