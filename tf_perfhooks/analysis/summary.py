@@ -73,7 +73,8 @@ def _add_job(summary: Summary, job: Job, system: usage.SystemUse) -> None:
         summary.unmeasured["diagnosis"] = "Speed is beside the point until the incident is fixed."
     elif summary.measured_steps:
         evidence = Evidence(job, summary, late)
-        summary.diagnosis = next(find_all(evidence), None)
+        summary.findings = list(find_all(evidence))
+        summary.diagnosis = next((each for each in summary.findings if each.is_about_step_time), None)
         if not summary.diagnosis:
             summary.unmeasured["diagnosis"] = why_none(evidence)
 

@@ -5,13 +5,14 @@ Times are in seconds. NaN stays NaN here, and becomes null in `presentation.docu
 
 from __future__ import annotations
 
-from typing import Union
-
 from msgspec import Struct
 
 from ..records import Parts
 from .figures.intervals import Estimate
 from .figures.wall_time import WallTime
+from .finding_types import Bottleneck as Bottleneck
+from .finding_types import Finding as Finding
+from .finding_types import Straggler as Straggler
 from .goodput import Goodput
 from .incidents.state import Incident
 
@@ -112,32 +113,25 @@ class RankFigures(Struct):
     system: dict[str, SystemMetric] = {}
 
 
-class Straggler(Struct):
-    """A rank that the others wait for."""
+class Cost(Struct):
+    """A pipeline's stage with its seconds for a batch, or an op with its seconds in a step."""
 
+    name: str
+    seconds: float
+    #: Of all stages' time, or of all ops'.
+    share: float
+
+
+class Pipeline(Struct):
+    """The input pipeline of one rank: the one whose pipeline is slowest."""
+
+    #: The slowest stage's name.
+    stage: str
+    #: In the order of the data's flow.
+    stages: list[Cost]
+    #: The time that the pipeline itself needs for a batch.
+    seconds: float | None
     rank: int
-    hostname: str | None
-    cause: str | None
-    lateness: float
-    share: float
-    also_late: list[int]
-    best_throughput: float | None
-
-
-class Bottleneck(Struct):
-    """The largest part of the step."""
-
-    part: str
-    share: float
-    #: The second largest part and its share, where that is large too.
-    runner_up: tuple[str, float] | None
-    includes_communication: bool
-    #: How many ranks were compared and found on time: 0 where there was nothing to compare.
-    punctual_ranks: int
-    best_throughput: float | None
-
-
-Finding = Union[Straggler, Bottleneck]
 
 
 class Summary(Struct):
@@ -175,7 +169,12 @@ class Summary(Struct):
     ranks: list[RankFigures] = []
     missing_ranks: list[int] = []
     gaps: list[Gap] = []
-    #: The finding that explains the step time best.
+    #: Worst first.
+    findings: list[Finding] = []
+    #: The costliest of the findings that are about step time.
     diagnosis: Finding | None = None
+    pipeline: Pipeline | None = None
+    #: Slowest first.
+    ops: list[Cost] = []
     unmeasured: dict[str, str] = {}
     notes: list[str] = []

@@ -19,8 +19,8 @@ def bottleneck(evidence: Evidence) -> Iterator[Bottleneck]:
     (part, share), *others = sorted(shares.items(), key=lambda pair: -pair[1])
     if share >= 1 - sum(shares.values()):  # or the unmeasured rest is larger
         yield Bottleneck(
-            part,
-            share,
+            part=part,
+            share=share,
             runner_up=others[0] if others and others[0][1] >= _LARGE_SHARE else None,
             includes_communication=part == "compute" and job.world_size > 1 and "communication" not in shares,
             punctual_ranks=len(lateness.by_rank) if lateness else 0,

@@ -15,4 +15,12 @@ def straggler(evidence: Evidence) -> Iterator[Straggler]:
         share = seconds / float(job.times.mean())
         hostname = next(each.hostname for each in summary.ranks if each.rank == rank)
         also_late = [other.rank for other in others]
-        yield Straggler(rank, hostname, cause, seconds, share, also_late, evidence.throughput_without(share))
+        yield Straggler(
+            rank=rank,
+            hostname=hostname,
+            part=cause,
+            lateness=seconds,
+            share=share,
+            also_late=also_late,
+            best_throughput=evidence.throughput_without(share),
+        )

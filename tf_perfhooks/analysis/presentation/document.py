@@ -30,14 +30,17 @@ def summary_document(summary: Summary) -> dict[str, object]:
     if summary.incident:
         finding, advice = incident_text.finding_and_advice(summary.incident)
         document["incident"].update(finding=finding, advice=advice)
-    if found := summary.diagnosis:
-        fields = document["diagnosis"]
-        finding, advice = finding_and_advice(found, summary)
-        document["diagnosis"] = {
-            "bottleneck": found.cause if isinstance(found, Straggler) else found.part,
-            "straggler": fields if isinstance(found, Straggler) else None,
-            "best_throughput": fields.pop("best_throughput"),
-            "finding": finding,
-            "advice": advice,
-        }
+    for found, fields in zip(summary.findings, document["findings"]):
+        fields["finding"], fields["advice"] = finding_and_advice(found, summary)
+        if found is summary.diagnosis:
+            document["diagnosis"] = {
+                "bottleneck": found.part,
+                "straggler": _straggler(found) if isinstance(found, Straggler) else None,
+                **{key: fields[key] for key in ("best_throughput", "finding", "advice")},
+            }
     return dict(to_strict_json(document))
+
+
+def _straggler(found: Straggler) -> dict[str, object]:
+    fields = {key: getattr(found, key) for key in ("rank", "hostname", "lateness", "share", "also_late")}
+    return {**fields, "cause": found.part}

@@ -21,17 +21,17 @@ _STRAGGLER_ADVICE = {
 
 
 def finding_and_advice(finding: Finding, summary: Summary) -> tuple[str, str]:
-    return _straggler(finding) if isinstance(finding, Straggler) else _bottleneck(finding, summary)
+    return _bottleneck(finding, summary) if isinstance(finding, Bottleneck) else _straggler(finding)  # type: ignore[arg-type]
 
 
 def _straggler(found: Straggler) -> tuple[str, str]:
     text = f"rank {found.rank}{f' on {found.hostname}' if found.hostname else ''}"
-    text = f"{found.cause} of {text}" if found.cause else text
+    text = f"{found.part} of {text}" if found.part else text
     text += f", which is late by {duration(found.lateness)} a step ({found.share:.0%} of it)"
     text += " while the others wait."
     if found.also_late:
         text += f" Also late: rank {listed(found.also_late)}."
-    return text, _STRAGGLER_ADVICE[found.cause].format(rank=found.rank)
+    return text, _STRAGGLER_ADVICE[found.part].format(rank=found.rank)
 
 
 def _bottleneck(found: Bottleneck, summary: Summary) -> tuple[str, str]:
@@ -48,4 +48,4 @@ def _bottleneck(found: Bottleneck, summary: Summary) -> tuple[str, str]:
         text += f". {nobody} is steadily late"
     lacks_a_log = summary.missing_ranks or (summary.gaps and not knows_all_ranks)
     may_be_waiting = found.part == "communication" and lacks_a_log
-    return f"{text}.", _MISSING_RANK_ADVICE if may_be_waiting else _ADVICE[found.part]
+    return f"{text}.", _MISSING_RANK_ADVICE if may_be_waiting else _ADVICE[str(found.part)]
