@@ -35,21 +35,44 @@ def test_cpu_is_a_share_of_one_core_over_a_span_long_enough_to_tell(monkeypatch,
 
 
 def test_usable_gpus_are_sampled_without_what_they_refuse(monkeypatch):
-    hot = {"value": pynvml.nvmlClocksThrottleReasonSwThermalSlowdown}
-    limited = gpu(2, UtilizationRates=None, PowerUsage=None, CurrentClocksThrottleReasons=hot)
-    driver = Driver(monkeypatch, gpu(0), gpu(1), limited)
+    refused = ("UtilizationRates", "PowerUsage", "EnforcedPowerLimit", "PowerManagementDefaultLimit")
+    refused += ("ClockInfo", "MaxClockInfo", "CurrentClocksThrottleReasons")
+    driver = Driver(monkeypatch, gpu(0), gpu(1), gpu(2, **dict.fromkeys(refused)))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,2")
     assert {key: value for key, value in last_sample().items() if key.startswith("gpu")} == {
         "gpu1_utilization": 91,
         "gpu1_memory_bytes": 2 << 30,
         "gpu1_power_watts": 250.5,
+        "gpu1_power_limit_watts": 300,
+        "gpu1_default_power_limit_watts": 400,
         "gpu1_temperature": 70,
+        "gpu1_clock_mhz": 1200,
+        "gpu1_max_clock_mhz": 1410,
         "gpu1_throttled": 0,
+        "gpu1_heat_slowdown": 0,
+        "gpu1_hardware_slowdown": 0,
         "gpu2_memory_bytes": 3 << 30,
         "gpu2_temperature": 70,
-        "gpu2_throttled": 1,
     }
     assert driver.users == 0
+
+
+@pytest.mark.parametrize(
+    ("reasons", "flags"),
+    [
+        ("GpuIdle ApplicationsClocksSetting SyncBoost", []),
+        ("SwPowerCap", ["throttled"]),
+        ("SwPowerCap SwThermalSlowdown", ["throttled", "heat_slowdown"]),
+        ("HwSlowdown HwThermalSlowdown", ["throttled", "heat_slowdown"]),
+        ("HwSlowdown HwPowerBrakeSlowdown", ["throttled", "hardware_slowdown"]),
+        ("HwSlowdown", ["throttled", "hardware_slowdown"]),
+    ],
+)
+def test_faults_that_lower_the_clock_are_told_from_the_power_cap(monkeypatch, reasons, flags):
+    bits = sum(getattr(pynvml, f"nvmlClocksThrottleReason{name}") for name in reasons.split())
+    Driver(monkeypatch, gpu(0, CurrentClocksThrottleReasons={"value": bits}))
+    sample = last_sample()
+    assert [x for x in ("throttled", "heat_slowdown", "hardware_slowdown") if sample[f"gpu0_{x}"]] == flags
 
 
 def test_it_samples_until_stopped_and_start_and_stop_may_be_repeated():

@@ -8,9 +8,9 @@ from typing import Any, Callable
 
 from .visible_gpus import GpuIdentity, pci_address, usable_gpus
 
-# NVML's reasons for lowered clocks that cost a busy GPU speed: power cap, hardware slowdown, software and
-# hardware thermal slowdown, and power brake. The others are idleness and settings.
-_THROTTLED = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
+# NVML's reasons for lowered clocks that cost a busy GPU speed. The others are idleness and settings.
+_POWER_CAP, _SLOWDOWN, _SOFTWARE_HEAT, _HARDWARE_HEAT, _POWER_BRAKE = 0x4, 0x8, 0x20, 0x40, 0x80
+_HEAT = _SOFTWARE_HEAT | _HARDWARE_HEAT
 
 #: Takes the bindings and a GPU's handle.
 _Query = Callable[[Any, Any], Any]
@@ -24,15 +24,33 @@ _METRICS: dict[str, tuple[_Query, ...]] = {
         lambda nvml, gpu: nvml.nvmlDeviceGetMemoryInfo(gpu).used,
     ),
     "power_watts": (lambda nvml, gpu: nvml.nvmlDeviceGetPowerUsage(gpu) / 1000,),
+    "power_limit_watts": (lambda nvml, gpu: nvml.nvmlDeviceGetEnforcedPowerLimit(gpu) / 1000,),
+    "default_power_limit_watts": (
+        lambda nvml, gpu: nvml.nvmlDeviceGetPowerManagementDefaultLimit(gpu) / 1000,
+    ),
     "temperature": (
         lambda nvml, gpu: nvml.nvmlDeviceGetTemperature(gpu, nvml.NVML_TEMPERATURE_GPU),
         lambda nvml, gpu: nvml.nvmlDeviceGetTemperatureV(gpu, nvml.NVML_TEMPERATURE_GPU),
     ),
-    "throttled": (
-        lambda nvml, gpu: int(nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu) & _THROTTLED > 0),
-        lambda nvml, gpu: int(nvml.nvmlDeviceGetCurrentClocksEventReasons(gpu) & _THROTTLED > 0),
-    ),
+    "clock_mhz": (lambda nvml, gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM),),
+    "max_clock_mhz": (lambda nvml, gpu: nvml.nvmlDeviceGetMaxClockInfo(gpu, nvml.NVML_CLOCK_SM),),
 }
+_CLOCK_REASONS: tuple[_Query, ...] = (
+    lambda nvml, gpu: nvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu),
+    lambda nvml, gpu: nvml.nvmlDeviceGetCurrentClocksEventReasons(gpu),
+)
+
+
+def _slowdowns(reasons: int) -> dict[str, int]:
+    """The power cap is normal under full load, so the two faults are given apart from it."""
+    is_hot = bool(reasons & _HEAT)
+    # The general bit is also set along with the hardware's thermal one.
+    is_braked = bool(reasons & _POWER_BRAKE or (reasons & _SLOWDOWN and not reasons & _HARDWARE_HEAT))
+    return {
+        "throttled": int(is_hot or is_braked or bool(reasons & _POWER_CAP)),
+        "heat_slowdown": int(is_hot),
+        "hardware_slowdown": int(is_braked),
+    }
 
 
 class Gpus:
@@ -70,11 +88,15 @@ class Gpus:
         """What this process's GPUs are doing now, under NVML's numbers for them."""
         sample = {}
         for number in self._usable() or ():
-            for name, queries in _METRICS.items():
-                answers = (self._ask(name, query, self._nvml, self._handles[number]) for query in queries)
-                if (value := next((each for each in answers if each is not None), None)) is not None:
-                    sample[f"gpu{number}_{name}"] = value
+            values = {name: self._first_answer(name, queries, number) for name, queries in _METRICS.items()}
+            if (reasons := self._first_answer("clock reasons", _CLOCK_REASONS, number)) is not None:
+                values.update(_slowdowns(reasons))
+            sample.update({f"gpu{number}_{name}": each for name, each in values.items() if each is not None})
         return sample
+
+    def _first_answer(self, what: str, queries: tuple[_Query, ...], number: int) -> Any:
+        answers = (self._ask(what, query, self._nvml, self._handles[number]) for query in queries)
+        return next((each for each in answers if each is not None), None)
 
     def _usable(self) -> list[int] | None:
         """Asked anew each time, since a program may start CUDA or pick its GPU after the profiler starts."""
