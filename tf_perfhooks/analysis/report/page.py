@@ -54,8 +54,9 @@ class Report:
                 sections.append(_section(path, content))
             sections += [
                 _row("".join(_card(index, each) for index, each in enumerate(subjects))),
-                _section("Over the steps", self._charts(run_charts.over_steps(subjects)) + self._left_out()),
+                _section("Over the steps", self._charts(run_charts.speed(subjects))),
                 _section("Step time", self._charts(run_charts.step_times(subjects))),
+                _section("Metrics", self._charts(run_charts.metrics(subjects)) + self._left_out()),
                 _section("System", self._charts(run_charts.system(subjects))),
             ]
         for each in subjects:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,20 +11,19 @@ from ...logs.log import EVALUATION
 from ...logs.run import RunLog
 from ...logs.table import Array
 from ...records import keys
-from ..figures.breakdown import known_parts
 from ..figures.job import Job
 from ..figures.rates import unit_of, work_of
 from ..figures.series import job_series, period_series
 from ..summary import summary_of
-from ..summary_types import RankFigures
-from .drawing import COLOURS, Chart, Plotly, axes, colour, label, line, rounded
+from . import step_charts
+from .bins import StepBins
+from .drawing import COLOURS, Chart, Plotly, axes, colour, line
 
 MOST_CHARTS = 24
 _PAGE_POINTS = 150_000
 _LINE_POINTS = 3000
 _MOST_BANDS = 50
 _BINS = 60
-_PART_COLOURS = ("#e69f00", "#0072b2", "#cc79a7", "#009e73")
 
 
 class Subject:
@@ -38,6 +37,10 @@ class Subject:
     @cached_property
     def job(self) -> Job | None:
         return Job(self.run) if self.run.lead.profiled else None
+
+    @cached_property
+    def bins(self) -> StepBins | None:
+        return StepBins(self.job) if self.job and self.job.past_warmup.any() else None
 
     def throughput(self) -> tuple[Array, Array, str] | None:
         """Every step's rate, warm-up included."""
@@ -87,18 +90,41 @@ def _points(subjects: Sequence[Subject]) -> int:
     return max(min(_LINE_POINTS, _PAGE_POINTS // max(lines, 1)), 20)
 
 
-def over_steps(subjects: Sequence[Subject]) -> list[Chart]:
-    most, charts = _points(subjects), []
+def each_run(subjects: Sequence[Subject], draw: Callable[[Subject], Chart | None]) -> list[Chart]:
+    """A chart that can't overlay runs is drawn for each of the first few."""
+    return [
+        chart._replace(title=chart.title + f": {each.name}" * (len(subjects) > 1))
+        for each in subjects[: len(COLOURS)]
+        if (chart := draw(each))
+    ]
+
+
+def _shading(subjects: Sequence[Subject]) -> Plotly:
     bands = [band for each in subjects for band in each.warmup_bands][:_MOST_BANDS]
-    shading = {"shapes": list({(band["x0"], band["x1"]): band for band in bands}.values())}
-    x_title = "step (warm-up is shaded)" if bands else "step"
+    return {"shapes": list({(band["x0"], band["x1"]): band for band in bands}.values())}
+
+
+def speed(subjects: Sequence[Subject]) -> list[Chart]:
+    """The charts stand one above the other, with the same steps in the same place."""
+    most, shading, charts = _points(subjects), _shading(subjects), []
+    x_title = "step (warm-up is shaded)" if shading["shapes"] else "step"
     rates = [(index, each, found) for index, each in enumerate(subjects) if (found := each.throughput())]
     if rates:
         data = [line(each.name, index, x, y, most) for index, each, (x, y, _) in rates]
         units = " or ".join(dict.fromkeys(unit for _, _, (_, _, unit) in rates))
-        charts.append(
-            Chart("Throughput", data, {**axes(x_title, units, y={"rangemode": "tozero"}), **shading}, True)
-        )
+        charts.append(Chart("Throughput", data, {**axes(x_title, units, y={"rangemode": "tozero"}), **shading}))
+    charts += each_run(subjects, lambda each: each.bins and step_charts.parts_over_steps(each.bins))
+    charts += each_run(subjects, lambda each: each.bins and step_charts.heat_map(each.bins))
+    steps = np.concatenate([[], *(x[np.isfinite(x)] for _, _, (x, _, _) in rates)])
+    for chart in charts:
+        chart.layout["margin"] = {"l": 90, "r": 10, "t": 36, "b": 40}
+        if len(steps) and all(each.bins.is_numbered for each in subjects if each.bins):
+            chart.layout["xaxis"]["range"] = [steps.min() - 0.5, steps.max() + 0.5]
+    return [chart._replace(wide=True) for chart in charts]
+
+
+def metrics(subjects: Sequence[Subject]) -> list[Chart]:
+    most, shading, charts = _points(subjects), _shading(subjects), []
     for key in metric_names(subjects)[:MOST_CHARTS]:
         having = [(index, each) for index, each in enumerate(subjects) if key in each.summary.metrics]
         data = [line(each.name, index, *each.metric(key), most) for index, each in having]
@@ -131,31 +157,7 @@ def step_times(subjects: Sequence[Subject]) -> list[Chart]:
         ]
         scale = {"type": "log" if is_wide else "linear"}
         charts.append(Chart("Distribution of step times", data, axes("ms", "measured steps", x=scale)))
-    for each in subjects:
-        if ranks := [row for row in each.summary.ranks if row.seconds]:
-            title = "Breakdown by rank" + (f": {each.name}" if len(subjects) > 1 else "")
-            layout = {
-                **axes("rank", "ms a step", x={"type": "category"}),
-                "barmode": "stack",
-                "showlegend": True,
-            }
-            charts.append(Chart(title, _parts(ranks), layout, len(ranks) > 32))
-    return charts
-
-
-def _parts(ranks: list[RankFigures]) -> list[Plotly]:
-    return [
-        {
-            "type": "bar",
-            "name": part,
-            "x": [row.rank for row in ranks],
-            "y": rounded(1000 * np.array([getattr(row.seconds, part) for row in ranks], np.float64)),
-            "hovertext": [label(row.hostname or "") for row in ranks],
-            "marker": {"color": part_colour},
-        }
-        for part, part_colour in zip(keys.PARTS, _PART_COLOURS)
-        if any(part in known_parts(row.seconds) for row in ranks)
-    ]
+    return charts + each_run(subjects, lambda each: step_charts.parts_by_rank(each.summary.ranks))
 
 
 def system(subjects: Sequence[Subject]) -> list[Chart]:
