@@ -40,6 +40,15 @@ class Side(Struct):
     load_slowdown: float | None = None
 
 
+class MovedCost(Struct):
+    """A stage's or an op's seconds a step. None is a side whose traces don't list it."""
+
+    name: str
+    base: float | None
+    new: float | None
+    change: float
+
+
 class Comparison(Struct, kw_only=True):
     #: In a sweep, the variant's.
     name: str | UnsetType = UNSET
@@ -60,6 +69,9 @@ class Comparison(Struct, kw_only=True):
     #: By part of the step, its seconds as "base", "new" and "change".
     breakdown: dict[str, dict[str, float]] | None = None
     moved: str | None = None
+    #: What explains the change of that part, if the traces can tell: the largest change first.
+    moved_stages: list[MovedCost] = []
+    moved_ops: list[MovedCost] = []
     #: By group and key, the values of "base" and "new".
     differences: dict[str, dict[str, dict[str, object]]] = {}
     notes: list[str] = []

@@ -1,40 +1,12 @@
-"""What may explain a change between two sides: the part of the step that moved, and how they were set up."""
+"""How two sides were set up differently."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Sequence
 
-from ...records import Parts
-from ..figures.breakdown import known_parts, mean_parts
 from ..presentation.formatting import flattened
-from ..summary_types import Straggler, Summary
-
-_MOVED_SHARE = 0.01
-
-
-def moved_parts(
-    base: Sequence[Summary], new: Sequence[Summary]
-) -> tuple[dict[str, dict[str, float]] | None, str | None]:
-    """Each part's seconds a step on both sides, and the part that moved most the way that the step did."""
-    before, after = (
-        known_parts(mean_parts([_deciding_parts(each) for each in side])) for side in (base, new)
-    )
-    changes = {part: after[part] - before[part] for part in before if part in after}
-    if not changes:
-        return None, None
-    sign = 1 if sum(changes.values()) >= 0 else -1
-    most = max(changes, key=lambda part: sign * changes[part])
-    has_moved = sign * changes[most] > _MOVED_SHARE * sum(before[part] for part in changes)
-    parts = {part: {"base": before[part], "new": after[part], "change": changes[part]} for part in changes}
-    return parts, most if has_moved else None
-
-
-def _deciding_parts(summary: Summary) -> Parts | None:
-    """A straggler's own parts, since the others only show their waiting. Without one, the ranks' mean."""
-    late = summary.diagnosis.rank if isinstance(summary.diagnosis, Straggler) else None
-    ranks = [each for each in summary.ranks if each.rank == late] or summary.ranks
-    return mean_parts([each.seconds for each in ranks])
+from ..summary_types import Summary
 
 
 def differences(base: Sequence[Summary], new: Sequence[Summary]) -> dict[str, dict[str, dict[str, object]]]:

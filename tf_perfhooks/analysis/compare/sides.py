@@ -15,10 +15,11 @@ from ..summary import summary_of
 from ..summary_types import Summary
 from .change import Change, change_between, verdict_of
 from .comparison_types import INCONCLUSIVE, SAME, Comparison, Load, Question, Side
-from .differences import differences, moved_parts
+from .differences import differences
 from .failures import failures
 from .machine import NOTABLE_SLOWDOWN, SideMachine
 from .measurement import FEWEST_STEPS, Measurement, measure
+from .moved import add_moved_costs, moved_parts
 from .repeats import Repeat
 
 WITHIN, BETWEEN = "within runs", "between runs"
@@ -44,15 +45,21 @@ def compare_sides(base: Sequence[Repeat], new: Sequence[Repeat], question: Quest
         found.moved = None if found.verdict == SAME else moved
     if found.failures:
         found.fail()
+    elif _is_speed(base, question.metric):
+        add_moved_costs(found, *summaries)
     found.notes += _notes_on_logs((base, new), summaries, question)
     return found
+
+
+def _is_speed(base: Sequence[Repeat], metric: str) -> bool:
+    return is_rate(base[0].run, metric) or bool(_DURATION.search(metric))
 
 
 def _add_change(found: Comparison, sides: Sequence[Sequence[Repeat]], question: Question) -> None:
     (base, new), metric = sides, question.metric
     if not base or not new:
         raise InputError(f"no repeat of the {'new' if base else 'base'} side finished")
-    is_speed = is_rate(base[0].run, metric) or bool(_DURATION.search(metric))
+    is_speed = _is_speed(base, metric)
     measured = [[measure(each, metric, question.warmup, is_speed) for each in side] for side in sides]
     names = list(dict.fromkeys(each.key for side in measured for each in side))
     units = sorted({each.unit for side in measured for each in side if each.unit})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ...core.terminal import printable
-from ..compare.comparison_types import Comparison, Side, SweepComparison
+from ..compare.comparison_types import Comparison, MovedCost, Side, SweepComparison
 from .formatting import Grid, cell, duration, shortened
 
 _MEANINGS = {
@@ -58,7 +58,22 @@ def lines(found: Comparison | SweepComparison) -> list[tuple[str, str]]:
             shown.append(
                 ("Moved", f"{found.moved}, by {_signed(found.breakdown[found.moved]['change'])} a step")
             )
+        shown += [("Stage", _moved_cost(each)) for each in found.moved_stages]
+        shown += [("Op", _moved_cost(each)) for each in found.moved_ops]
     return [("Verdict", f"{verdict}: {meaning}"), *shown, *(("Note", note) for note in notes)]
+
+
+def _moved_cost(cost: MovedCost) -> str:
+    name = shortened(cost.name, _LONGEST_VALUE)
+    if cost.base is None or cost.new is None:
+        side, seconds = ("new", cost.new) if cost.base is None else ("base", cost.base)
+        return f"{name}, {duration(seconds)} a step, listed in the {side} side's trace only"
+    return f"{name}, from {duration(cost.base)} to {duration(cost.new)} a step"
+
+
+def _moved(found: Comparison) -> str | None:
+    costs = [*found.moved_stages, *found.moved_ops]
+    return f"{found.moved}: {_short(costs[0].name)}" if costs else found.moved
 
 
 def _sentence(text: str) -> str:
@@ -73,7 +88,9 @@ def grids(found: Comparison | SweepComparison) -> list[Grid]:
     variants = found.variants if isinstance(found, SweepComparison) else [found]
     breakdown = found.breakdown if isinstance(found, Comparison) else None
     rows = [
-        [each.name, each.verdict, *_values(each), _change(each), each.moved] for each in variants if each.name
+        [each.name, each.verdict, *_values(each), _change(each), _moved(each)]
+        for each in variants
+        if each.name
     ]
     parts = [
         [part, duration(each["base"]), duration(each["new"]), _signed(each["change"])]

@@ -28,7 +28,7 @@ class StepBins:
         for rank in self.ranks:
             step, *parts = (job.steps.column(rank, key)[rows] for key in (keys.STEP_TIME, *keys.PART_KEYS))
             input, _, communication, host = parts
-            # A part counts as 0 in a step that lacks it, so that the parts never add up to more than the step.
+            # A part counts as 0 in a step that lacks it, so that the parts never exceed the step.
             stacked = (np.where(np.isfinite(part), part, 0 * step) for part in parts)
             found.append([self._means(each) for each in (step, step - communication, input + host, *stacked)])
         self.step, outside_communication, outside_graph, *means = np.array(found).swapaxes(0, 1)
@@ -51,4 +51,6 @@ class StepBins:
 
     def latest(self) -> Array:
         """For each bin, the index of the rank that was busy longest, or else of one that logged the steps."""
-        return np.where(np.isfinite(self.busy), self.busy, np.where(np.isfinite(self.step), -1, -2)).argmax(0)
+        unknown = np.where(np.isfinite(self.step), -1, -2)
+        indices: Array = np.where(np.isfinite(self.busy), self.busy, unknown).argmax(axis=0)
+        return indices

@@ -55,8 +55,8 @@ class Report:
             sections += [
                 _row("".join(_card(index, each) for index, each in enumerate(subjects))),
                 _section("Over the steps", self._charts(run_charts.speed(subjects))),
-                _section("Step time", self._charts(run_charts.step_times(subjects))),
                 _section("Metrics", self._charts(run_charts.metrics(subjects)) + self._left_out()),
+                _section("Step time", self._charts(run_charts.step_times(subjects))),
                 _section("System", self._charts(run_charts.system(subjects))),
             ]
         for each in subjects:

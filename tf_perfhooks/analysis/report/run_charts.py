@@ -112,9 +112,11 @@ def speed(subjects: Sequence[Subject]) -> list[Chart]:
     if rates:
         data = [line(each.name, index, x, y, most) for index, each, (x, y, _) in rates]
         units = " or ".join(dict.fromkeys(unit for _, _, (_, _, unit) in rates))
-        charts.append(Chart("Throughput", data, {**axes(x_title, units, y={"rangemode": "tozero"}), **shading}))
-    charts += each_run(subjects, lambda each: each.bins and step_charts.parts_over_steps(each.bins))
-    charts += each_run(subjects, lambda each: each.bins and step_charts.heat_map(each.bins))
+        charts.append(
+            Chart("Throughput", data, {**axes(x_title, units, y={"rangemode": "tozero"}), **shading})
+        )
+    charts += each_run(subjects, lambda each: step_charts.parts_over_steps(each.bins) if each.bins else None)
+    charts += each_run(subjects, lambda each: step_charts.heat_map(each.bins) if each.bins else None)
     steps = np.concatenate([[], *(x[np.isfinite(x)] for _, _, (x, _, _) in rates)])
     for chart in charts:
         chart.layout["margin"] = {"l": 90, "r": 10, "t": 36, "b": 40}
