@@ -40,7 +40,7 @@ def test_case_73_a_real_crash_fails_the_gate(base, new):
         for step in profiler.steps(range(1, 81)):
             profiler.log(loss=math.exp(1000 if step == 61 else 0))
     status, text = gate(base, new)
-    assert status == 1 and "failed: the new run did not finish" in text and "after 60 steps" in text
+    assert status == 1 and "failed: the new run did not finish" in text and "at step 61" in text
     assert gate(base, new, "--markdown")[1].startswith("### Failed: the new run did not finish")
 
 
