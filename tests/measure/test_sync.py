@@ -1,5 +1,6 @@
 """TensorFlow's part is in tests/frameworks. JAX and torch are tested where they are installed."""
 
+import os
 from importlib.util import find_spec
 
 import pytest
@@ -46,6 +47,25 @@ if find_spec("jax"):
                 print(result.is_ready())
         """
         assert python(script).stdout.split() == ["False", "False", "True", "False", "True"]
+
+    def test_jax_work_whose_result_is_dropped_is_waited_for():
+        script = """
+            import jax, jax.numpy as jnp
+            from tf_perfhooks.measure.sync import sync_devices
+
+            work = jax.jit(lambda x: jax.lax.fori_loop(0, 200, lambda _, y: jnp.tanh(y @ y), x))
+            x = jnp.ones((400, 400))
+            with jax.set_mesh(jax.make_mesh((2,), ("x",))), jax.transfer_guard("disallow"):
+                sync_devices()
+            jax.live_arrays = list  # hides a result as dropping it does, but lets the test look at it
+            result = work(x)
+            print(result.is_ready())
+            sync_devices()
+            print(result.is_ready())
+        """
+        done = python(script, env={**os.environ, "XLA_FLAGS": "--xla_force_host_platform_device_count=2"})
+        assert done.stdout.split() == ["False", "True"]
+        assert "can't wait" not in done.stderr
 
 
 if find_spec("torch"):

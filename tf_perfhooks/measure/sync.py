@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache, partial
 from typing import Any, Callable
 
 from ..core.errors import Warnings
@@ -80,11 +82,33 @@ def _sync_jax(bridge: Any, device: Any) -> None:
     if not bridge.backends_are_initialized():
         return
     everywhere = not isinstance(device, jax.Device)
-    # JAX can't wait for a device, only for results.
-    for array in jax.live_arrays():
-        with suppress(RuntimeError):  # a failed or donated array raises again for whoever uses it
+    # JAX can't wait for a device, only for results. They are listed first, while the device is still at work.
+    pending = []
+    for array in jax.live_arrays():  # copies between host and device are among them
+        with suppress(RuntimeError):  # a donated array
             if not array.is_ready() and (everywhere or device in array.devices()):
-                array.block_until_ready()
+                pending.append(array)
+    # A device works in order, so one more result waits for those that the program has not kept.
+    for each in jax.local_devices() if everywhere else [device]:
+        if (each.memory_stats() or {}).get("peak_bytes_in_use") != 0:  # JAX would reserve an unused GPU
+            with suppress(RuntimeError):  # no thread can start once Python is exiting
+                pending.append(_jax_marker(each)())
+    for array in pending:
+        with suppress(RuntimeError):  # a failed array raises again for whoever uses it
+            array.block_until_ready()
+
+
+@cache
+def _jax_marker(device: Any) -> Callable[[], Any]:
+    """Queues the least possible work on the device."""
+    jax = sys.modules["jax"]
+
+    def build() -> Callable[[], Any]:
+        zero = jax.device_put(0.0, device)
+        return partial(jax.jit(lambda x: -x).lower(zero).compile(), zero)
+
+    with ThreadPoolExecutor(1) as outside:  # of the caller's trace and mesh, which belong to its thread
+        return outside.submit(build).result()
 
 
 _SYNCS: tuple[tuple[str, Callable[[Any, Any], None]], ...] = (
