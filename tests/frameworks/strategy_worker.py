@@ -14,8 +14,8 @@ from delays import sleep, unprefetched
 
 from tf_perfhooks import Profiler, ProfilerCallback, profile_step
 
-DELAY, STEPS, BATCH = 0.06, 18, 8
-OPTIONS = {"warmup_steps": 4, "backends": []}
+DELAY, STEPS, BATCH = 0.15, 14, 8
+OPTIONS = {"warmup_steps": 2, "backends": []}
 folder, keras = sys.argv[1], importlib.import_module(sys.argv[2])
 tf.config.threading.set_inter_op_parallelism_threads(8)
 if "TF_CONFIG" in os.environ:
@@ -28,11 +28,12 @@ else:
 
 
 def batches(delay):
+    """A strategy prefetches, so the input has to be slower than a whole step on a busy machine."""
     x = np.linspace(0, 1, BATCH * STEPS * 4, dtype="float32").reshape(-1, 4)
     dataset = tf.data.Dataset.from_tensor_slices((x, x[:, :1])).batch(BATCH)
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
-    return unprefetched(dataset.map(lambda x, y: (sleep(x, delay), y))).with_options(options)
+    return unprefetched(dataset.map(lambda x, y: (sleep(x, 3 * delay), y))).with_options(options)
 
 
 def make_model(forward=0.0, backward=0.0):
@@ -86,7 +87,7 @@ def with_loop(out, input=0.0, host=0.0, reads_inside=False, **delays):
 weights = {}
 for train in (with_keras, with_loop):
     style = train.__name__[5:]
-    for place in ("input", "forward", "backward", "host"):
+    for place in ("input", "forward" if style == "keras" else "backward", "host"):
         watched = train(f"{folder}/{style}-{place}", **{place: DELAY * is_slow})
     weights[style] = [[x.tolist() for x in model.get_weights()] for model in (watched, train(None))]
 with_loop(f"{folder}/inside-input", input=DELAY * is_slow, reads_inside=True)

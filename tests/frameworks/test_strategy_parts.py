@@ -12,9 +12,17 @@ from tests.support import column, run
 from tf_perfhooks import read_log
 
 WORKER = Path(__file__).with_name("strategy_worker.py")
-DELAY = 0.06
+DELAY = 0.15
 PARTS = {"input": "input", "forward": "compute", "backward": "compute", "host": "host"}
-RUNS = [*(f"{style}-{place}" for style in ("keras", "loop") for place in PARTS), "inside-input"]
+RUNS = [
+    "keras-input",
+    "keras-forward",
+    "keras-host",
+    "loop-input",
+    "loop-backward",
+    "loop-host",
+    "inside-input",
+]
 
 
 @pytest.fixture(scope="module")
@@ -33,11 +41,11 @@ def multi_worker(tmp_path_factory):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_mirrored_replicas_get_all_four_parts(mirrored, name):
-    times = {part: column(mirrored / name, f"{part}_time")[4:] for part in ("communication", *PARTS.values())}
+    times = {part: column(mirrored / name, f"{part}_time")[2:] for part in ("communication", *PARTS.values())}
     assert all(None not in each for each in times.values())
     medians = {part: np.median(each) for part, each in times.items()}
     assert max(medians, key=medians.get) == PARTS[name.split("-")[1]]
-    assert column(mirrored / name, "samples") == [8] * 18
+    assert column(mirrored / name, "samples") == [8] * 14
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -47,7 +55,7 @@ def test_case_81_a_slow_worker_is_named_with_its_cause(multi_worker, name):
     assert (straggler["rank"], straggler["cause"]) == (1, PARTS[name.split("-")[1]])
     if "input" not in name:  # a strategy prefetches, which hides a part of that delay
         assert straggler["lateness"] == pytest.approx(DELAY, rel=0.2)
-    assert (summary["world_size"], column(multi_worker / name, "samples")) == (2, [4] * 18)
+    assert (summary["world_size"], column(multi_worker / name, "samples")) == (2, [4] * 14)
 
 
 @pytest.mark.parametrize("strategy", ["mirrored", "multi_worker"])

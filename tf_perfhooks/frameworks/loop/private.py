@@ -50,7 +50,11 @@ def before_traces_end(listener: Callable[[Any], None]) -> None:
 
     def end(function: Any, manager: Any, error_type: Any, *rest: Any) -> Any:
         if error_type is None and not tf.executing_eagerly() and tf.inside_function():
-            listener(tf.compat.v1.get_default_graph())
+            graph = tf.compat.v1.get_default_graph()
+            listener(graph)
+            # The function's inputs are listed by now, and those that it gets at each call have to stay last.
+            deferred = {id(x) for x in graph.deferred_internal_captures}
+            graph.inputs.sort(key=lambda x: id(x) in deferred)
         return function(manager, error_type, *rest)
 
     module = import_module("tensorflow.python.framework.auto_control_deps")
