@@ -111,6 +111,20 @@ def test_a_pause_and_a_checkpoint_are_shown_but_are_no_hang(tmp_path):
     assert not hangs(tmp_path)
 
 
+def test_by_default_work_between_steps_is_no_hang_but_a_wait_there_is(tmp_path, monkeypatch):
+    monkeypatch.setattr("tf_perfhooks.measure.health.hangs.LEAST_HANG_AFTER", 1.0)
+    monkeypatch.setattr("tf_perfhooks.measure.health.hangs._OWN_SPAN", 0.3)
+    with Profiler(tmp_path, 4, warmup_steps=0, backends=[], system_interval=0.05) as profiler:
+        list(profiler.steps(range(3)))
+        assert wait_for_age(tmp_path, 2)["activity"] == "busy"
+        assert read_log(tmp_path).summary()["status"] == "running"
+        assert not hangs(tmp_path)
+        waiter = threading.Thread(target=wait_for, args=[lambda: hangs(tmp_path)])
+        waiter.start()
+        waiter.join()
+    assert [hang["phase"] for hang in hangs(tmp_path)] == ["host"]
+
+
 def test_a_rank_waits_for_as_long_as_rank_0_is_seen_to_work(tmp_path, start, monkeypatch):
     chief = start(program("with profiler.paused(): block_in_c()", options="system_interval=0.05"))
     wait_for(lambda: "pause" in logged(tmp_path, "activity"))
@@ -188,6 +202,13 @@ def test_a_hang_with_the_gil_held_and_the_sigterm_that_ends_it_leave_stacks(tmp_
     terminated = dump(tmp_path, "terminated")
     assert (terminated.signal, terminated.threads) == ("SIGTERM", {})
     assert terminated.stack.endswith("in block_in_c")
+
+
+def test_no_stacks_are_dumped_after_a_suspension_since_that_can_crash_the_process(tmp_path):
+    suspend = "os.system(f'kill -STOP {os.getpid()}; sleep 2; kill -CONT {os.getpid()}'); os._exit(0)"
+    keep = "import tf_perfhooks.measure.health.dumps as dumps; dumps.Dumps.take = lambda *_: None"
+    python(program(f"time.sleep(0.1); {suspend}", keep, options="hang_after=0.5"), tmp_path)
+    assert [each.stat().st_size for each in tmp_path.glob("*.frozen.stacks")] == [0]
 
 
 @pytest.mark.parametrize(("fault", "name"), [("os.abort()", "SIGABRT"), ("ctypes.string_at(0)", "SIGSEGV")])

@@ -15,6 +15,8 @@ SETUP = "setup"
 PAUSE, COMPILE, CHECKPOINT = "pause", "compile", "checkpoint"
 #: The loop is over, but its profiler has not been closed.
 IDLE = "idle"
+#: The training thread is at work in the program's own code between two steps.
+BUSY = "busy"
 
 # The kinds of `Death`.
 EXCEPTION, SIGNAL, EXIT = "exception", "signal", "exit"

@@ -25,6 +25,7 @@ ACTIVITIES = {
     health.COMPILE: "tracing or compiling",
     health.CHECKPOINT: "in a checkpoint",
     health.IDLE: "outside its training loop",
+    health.BUSY: "at work in its own code",
     keys.EVAL: "evaluating",
     keys.PREDICT: "predicting",
 }

@@ -20,7 +20,7 @@ from typing import Any
 from ...records.stacks import CAUSES, CRASHED, FROZEN, TERMINATED, Dump, dump_path, read_dump
 
 _DEFAULT, _IGNORE = 0, 1
-_CLOCK_MONOTONIC, _SIGEV_THREAD_ID = 1, 4
+_CLOCK_THREAD_CPUTIME_ID, _SIGEV_THREAD_ID = 3, 4
 _get_handler = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 _set_handler = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_int, ctypes.c_size_t)(
     ("PyOS_setsig", ctypes.pythonapi)
@@ -70,6 +70,8 @@ class Dumps:
 
     A hang with the GIL held is caught by a timer that signals the watching thread alone, so that it
     interrupts none of the program's calls. `dump_traceback_later` would cancel the program's own timeout.
+    The timer counts that thread's CPU time, which it spends on polling for the GIL. One on the wall clock
+    would also fire after a suspension or a slow write, and reading running threads' stacks can crash.
     """
 
     def __init__(self) -> None:
@@ -108,14 +110,14 @@ class Dumps:
             ctypes.c_void_p(),
         )
         if FROZEN in self._targets and not _timers().timer_create(
-            _CLOCK_MONOTONIC, ctypes.byref(event), ctypes.byref(timer)
+            _CLOCK_THREAD_CPUTIME_ID, ctypes.byref(event), ctypes.byref(timer)
         ):
             self._timers.append(timer)
         for cause, target in list(self._targets.items()):
             target.point_at(dump_path(log, run_id, cause))
 
     def postpone(self, seconds: float) -> None:
-        """The stacks are written unless this is called again within `seconds`."""
+        """The stacks are written unless this is called again within `seconds` of the thread's CPU time."""
         for timer in self._timers[:]:
             when = (ctypes.c_long * 4)(0, 0, int(seconds), int(seconds % 1 * 1e9))
             _timers().timer_settime(timer, 0, when, None)

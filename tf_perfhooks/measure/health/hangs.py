@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import os
 import platform
+import threading
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -22,6 +24,9 @@ _FIRST_LOOK = 10.0
 _FIRST_STEP, _NESTED = 5, 10
 #: CPU time is counted in ticks of 10 ms, so a share of fewer seconds than this would be noise.
 _CPU_SPAN = 0.5
+#: The training thread is at work if it uses this share of a core over so many seconds. A loop that feeds a
+#: GPU takes little. After the longest wait, it is taken to be going round in circles.
+_OWN_SHARE, _OWN_SPAN, _LONGEST_OWN_WORK = 0.002, 5.0, 3600.0
 _TAIL_BYTES = 1 << 18
 _DOING = {
     "input": "It is waiting for input",
@@ -82,6 +87,29 @@ class CpuUse:
             self._is_busy = 100 * (used - self._used) >= BUSY_PERCENT * (now - self._since)
             self._since, self._used = now, used
         return self._is_busy
+
+
+class OwnWork:
+    """Tells whether the thread that made it is at work between two steps, as on an evaluation of its own."""
+
+    def __init__(self) -> None:
+        self.is_going_on = False
+        self._clock: int | None = None
+        self._since = self._used = 0.0
+        with suppress(AttributeError, OSError):  # not every system has it
+            self._clock = time.pthread_getcpuclockid(threading.get_ident())
+
+    def look(self, age: float) -> None:
+        """`age` is the seconds since the last step."""
+        is_new_wait, span = age < _OWN_SPAN / 2, age - self._since
+        if self._clock is None or not (is_new_wait or abs(span) >= _OWN_SPAN):
+            return
+        self.is_going_on = False
+        with suppress(OSError):  # the thread has ended
+            used = time.clock_gettime(self._clock)
+            if not is_new_wait and age < _LONGEST_OWN_WORK:
+                self.is_going_on = used - self._used >= _OWN_SHARE * span
+            self._since, self._used = age, used
 
 
 def hang_message(stall: Stall, rank: int) -> str:

@@ -23,13 +23,16 @@ from ..live_run import LiveRun, is_abandoned
 from ..rank_writer import RankWriter
 from ..settings import Settings
 from .dumps import IS_SUPPORTED, Dumps
-from .hangs import CpuUse, HangRule, hang_message, is_chief_working
+from .hangs import CpuUse, HangRule, OwnWork, hang_message, is_chief_working
 from .threads import exception_message, exception_stack, thread_activity, thread_stacks
 
 #: Seconds that training waits for the monitor's thread, which a hung disk may hold.
 _PATIENCE = 1.0
 #: Seconds after which a process that still trains has got over a SIGTERM.
 _SIGTERM_MEMORY = 600.0
+#: The CPU seconds that the monitor's thread may use on a wait, and on a look, before it counts as frozen.
+#: Waiting for the GIL takes 1 or 2 ms a second.
+_CPU_FOR_WAIT, _CPU_FOR_LOOK = 0.008, 0.1
 
 #: The running ones, oldest first.
 monitors: list[Monitor] = []
@@ -61,6 +64,7 @@ class Monitor:
         self._since = run.last_step_at = monotonic()
         self._step_before_wait = run.step
         self._terminated_at: float | None = None
+        self._own_work = None if settings.hang_after else OwnWork()
 
     def start(self) -> None:
         """Comes after the run's first record."""
@@ -161,10 +165,12 @@ class Monitor:
         cpu = CpuUse(before)
         while not self._is_stopped:
             if dumps:
-                dumps.postpone(self._rule.first_look + 1 + tick)
+                dumps.postpone(_CPU_FOR_WAIT)
             with suppress(Empty):
                 if self._stop.get(timeout=tick):
                     break
+            if dumps:
+                dumps.postpone(_CPU_FOR_LOOK)
             now = monotonic()
             with suppress(Exception):
                 self._look(now - before, is_busy=cpu.is_busy(now))
@@ -179,7 +185,9 @@ class Monitor:
                 self._dumps.open(self.writer.path, self.run.id)
 
     def _look(self, seconds: float, *, is_busy: bool) -> None:
-        self._read_dumps()
+        self._read_dumps(seconds)
+        if self._own_work:
+            self._own_work.look(self._age())
         if self._since != self.run.last_step_at:
             self._end_wait()
             return
@@ -206,11 +214,11 @@ class Monitor:
             if stall.is_hang:
                 print_to_stderr(printable(hang_message(stall, self.writer.rank.rank), keep="\n"))
 
-    def _read_dumps(self) -> None:
-        """Python runs, so the process has got over whatever they hold."""
+    def _read_dumps(self, seconds: float) -> None:
+        """Python runs, `seconds` after the look before, so the process has got over whatever they hold."""
         if not (dumps := self._dumps):
             return
-        if (dump := dumps.take(FROZEN)) and not self._stall:
+        if (dump := dumps.take(FROZEN)) and not self._stall and seconds > self._rule.tick + 1:
             self._write_stall(False, self._stage(), dump.stack, dump.threads)
         if dumps.has(TERMINATED):
             self._terminated_at = self._terminated_at or monotonic()
@@ -247,7 +255,9 @@ class Monitor:
 
     def _activity(self) -> str:
         stage = self._stage()
-        return stage if stage == health.PAUSE else thread_activity(self._training) or stage
+        activity = stage if stage == health.PAUSE else thread_activity(self._training) or stage
+        is_busy = self._own_work and self._own_work.is_going_on and self._phase() == "host"
+        return health.BUSY if is_busy and activity == keys.TRAIN else activity
 
     def _stage(self) -> str:
         """The activity as far as the segments tell it."""
