@@ -40,7 +40,7 @@ def test_summary_names_the_straggler_and_the_damage(job):
     assert "Throughput 206.2 images/s" in text
     assert "input of rank 1 on host1, which is late by 40 ms" in text
     assert "At best 350.9 images/s (+70%)" in text
-    assert f"Skipped 1 damaged line: {job / 'dllogger.rank1.json'} line 55" in text
+    assert f"Skipped 1 damaged line: {job / 'dllogger.rank1.json'} line 56" in text
 
 
 def test_summary_reads_gzip_from_stdin():

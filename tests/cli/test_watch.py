@@ -13,7 +13,7 @@ import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
-from tests.logs.writing import PARTS, NamedFile, RankFile
+from tests.logs.writing import NO_PREFETCH, PARTS, NamedFile, RankFile
 from tf_perfhooks.analysis.live import text
 from tf_perfhooks.analysis.live.ending import Ending
 from tf_perfhooks.analysis.live.follower import Follower
@@ -39,7 +39,7 @@ class Launch:
 
     def train(self, steps=50, total=None, **options):
         for file in self.files:
-            file.segment(total_steps=total)
+            file.log(*NO_PREFETCH.to_record()).segment(total_steps=total)
         return self.steps(steps, **options)
 
     def steps(self, steps, late=None, **metrics):

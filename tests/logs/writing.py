@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from tf_perfhooks.records import keys
+from tf_perfhooks.records.causes import Features
 
 PARTS = keys.PART_KEYS
+NO_PREFETCH = Features(prefetch=False)
 
 
 def line(step, data, time=1000.0, **envelope):
@@ -75,7 +77,7 @@ class NamedFile(RankFile):
         )
 
 
-def write_job(folder, input, compute, host, transfer=0.005, communicates=True):
+def write_job(folder, input, compute, host, transfer=0.005, communicates=True, features=NO_PREFETCH):
     """Ranks in lock step. Each part is ranks by steps, and at an allreduce all wait for the last."""
     input, compute, host = np.broadcast_arrays(input, compute, host)
     busy = input + compute + host
@@ -87,7 +89,10 @@ def write_job(folder, input, compute, host, transfer=0.005, communicates=True):
             ahead[:] = 0
     for rank in range(len(busy)):
         parts = dict(zip(PARTS, (input[rank], compute[rank], waiting[rank], host[rank])))
-        RankFile(folder, rank, len(busy)).train(busy[rank] + waiting[rank], **parts).end()
+        file = RankFile(folder, rank, len(busy))
+        if features:
+            file.log(*features.to_record())
+        file.train(busy[rank] + waiting[rank], **parts).end()
     return folder
 
 

@@ -6,12 +6,16 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+# The activities of `Overhead`, the sources of `Contention`, and the reasons for `Throttling`.
+STARTUP, EVALUATION, TURNOVER = "startup", "evaluation", "turnover"
+PROCESSES, STEAL, QUOTA = "processes", "steal", "quota"
+HEAT, HARDWARE, POWER_LIMIT = "heat", "hardware", "power_limit"
+
 
 class Finding(Struct, kw_only=True, tag_field="kind"):
     """What every kind has. A field is None where it does not apply, or where the log can't tell."""
 
-    #: Whether it can be the diagnosis, and whether it puts the run's result or its end at risk.
-    is_about_step_time: ClassVar[bool] = True
+    #: Whether it puts the run's result or its end at risk.
     invalidates: ClassVar[bool] = False
 
     #: None for the whole job.
@@ -32,6 +36,11 @@ class Finding(Struct, kw_only=True, tag_field="kind"):
     def kind(self) -> str:
         return str(self.__struct_config__.tag)
 
+    @property
+    def is_about_step_time(self) -> bool:
+        """Whether it can be the diagnosis."""
+        return not self.invalidates
+
 
 class Bottleneck(Finding, kw_only=True, tag="bottleneck"):
     """A large part of the step, on all ranks alike."""
@@ -42,6 +51,10 @@ class Bottleneck(Finding, kw_only=True, tag="bottleneck"):
     includes_communication: bool = False
     #: How many ranks were compared and found on time: 0 where there was nothing to compare.
     punctual_ranks: int = 0
+    #: The one rank that waits for input, where the log can't tell whether the other pipelines are faster.
+    waiting_rank: int | None = None
+    #: The names of `records.causes.Features` that are no use to advise.
+    already_on: list[str] = []
 
 
 class Straggler(Finding, kw_only=True, tag="straggler"):
@@ -51,6 +64,8 @@ class Straggler(Finding, kw_only=True, tag="straggler"):
     #: In those steps: its seconds a step, and their share of the step.
     lateness: float
     share: float
+    #: How many steps from the first to the last it was late in.
+    steps: int
     also_late: list[int] = []
 
 
@@ -72,11 +87,16 @@ class Stalls(Finding, kw_only=True, tag="stalls"):
 class Overhead(Finding, kw_only=True, tag="overhead"):
     """Wall time that goes to no training."""
 
-    is_about_step_time: ClassVar[bool] = False
-
-    #: "startup", "evaluation" or "turnover".
     activity: str
     count: int
+    #: Of the wall time.
+    share: float
+    #: What `name` is, as a kind of `records.causes.Cost`.
+    source: str | None = None
+
+    @property
+    def is_about_step_time(self) -> bool:
+        return self.activity == TURNOVER
 
 
 class Retracing(Finding, kw_only=True, tag="retracing"):
@@ -88,7 +108,6 @@ class Recompiling(Finding, kw_only=True, tag="recompiling"):
 
 
 class MemoryGrowth(Finding, kw_only=True, tag="memory_growth"):
-    is_about_step_time: ClassVar[bool] = False
     invalidates: ClassVar[bool] = True
 
     bytes_per_step: float
@@ -97,7 +116,6 @@ class MemoryGrowth(Finding, kw_only=True, tag="memory_growth"):
 
 
 class NonFinite(Finding, kw_only=True, tag="non_finite"):
-    is_about_step_time: ClassVar[bool] = False
     invalidates: ClassVar[bool] = True
 
     count: int
@@ -106,8 +124,8 @@ class NonFinite(Finding, kw_only=True, tag="non_finite"):
 class Contention(Finding, kw_only=True, tag="contention"):
     """The job waits for CPUs that something else has."""
 
-    #: "processes", "steal" or "quota", and the cores that it takes.
     source: str
+    #: What that takes, or for a quota the share of the time in which it stops the job.
     cores: float
 
 
@@ -117,3 +135,5 @@ class Throttling(Finding, kw_only=True, tag="throttling"):
     #: Of the samples.
     share: float
     reasons: list[str]
+    #: Its clock in those samples, as a share of the highest that it has.
+    clock: float

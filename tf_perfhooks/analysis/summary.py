@@ -69,11 +69,19 @@ def _add_job(summary: Summary, job: Job, system: usage.SystemUse) -> None:
     condition = condition_of(job)
     summary.status, summary.incident = condition.status, condition.incident
     summary.notes += wait_note(condition)
+    _add_findings(summary, Evidence(job, summary, late))
+
+
+def _add_findings(summary: Summary, evidence: Evidence) -> None:
+    summary.findings = find_all(evidence)
+    late = next((each.rank for each in summary.findings if each.part == "compute"), None)
+    summary.pipeline, summary.ops = evidence.causes.pipeline(), evidence.causes.ops(late)
+    if not summary.ops and (why := evidence.causes.why_no_ops()):
+        summary.unmeasured["ops"] = why
     if summary.incident and not summary.incident.was_sent_signal:
+        summary.findings = [each for each in summary.findings if each.invalidates]
         summary.unmeasured["diagnosis"] = "Speed is beside the point until the incident is fixed."
     elif summary.measured_steps:
-        evidence = Evidence(job, summary, late)
-        summary.findings = list(find_all(evidence))
         summary.diagnosis = next((each for each in summary.findings if each.is_about_step_time), None)
         if not summary.diagnosis:
             summary.unmeasured["diagnosis"] = why_none(evidence)

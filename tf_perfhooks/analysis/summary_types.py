@@ -10,7 +10,6 @@ from msgspec import Struct
 from ..records import Parts
 from .figures.intervals import Estimate
 from .figures.wall_time import WallTime
-from .finding_types import Bottleneck as Bottleneck
 from .finding_types import Finding as Finding
 from .finding_types import Straggler as Straggler
 from .goodput import Goodput

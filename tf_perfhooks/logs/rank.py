@@ -14,6 +14,7 @@ import numpy as np
 
 from ..records import keys
 from ..records.bookkeeping import RunHeader, SegmentInit, Span, Unmeasured
+from ..records.causes import Costs, Features, Trace
 from ..records.health import UNUSED, Death, ProcessInfo, Recovery, Stall
 from .dlll import REFUSALS
 from .log import EVALUATION, LINE_BITS, SUMMARY, TRAINING, Level, ParameterRecord, ParsedFile
@@ -82,6 +83,9 @@ class RankRun:
         #: None in a log of a release that wrote no heartbeats.
         self.process: ProcessInfo | None = None
         self.events: list[tuple[Stall | Recovery | Death, ParameterRecord]] = []
+        self.traces: list[Trace] = []
+        self.costs: list[Costs] = []
+        self.features = Features()
         self._end: int | None = None
         self._segments: list[LoggedSegment] = []
         self._tables: dict[Level, Table] = {}
@@ -196,6 +200,12 @@ class RankRun:
             self.process = meaning
         elif isinstance(meaning, (Stall, Recovery, Death)):
             self.events.append((meaning, record))
+        elif isinstance(meaning, Trace):
+            self.traces.append(meaning)
+        elif isinstance(meaning, Costs):
+            self.costs.append(meaning)
+        elif isinstance(meaning, Features):
+            self.features = meaning
         elif meaning is None:
             self.parameters.update(record.data)
         if keys.RUN_FINAL in record.data:

@@ -11,9 +11,8 @@ from ...logs.log import EVALUATION
 from ...logs.table import Array
 from ...records import health, keys
 from .job import Job
+from .stretches import stalled_seconds
 
-STALL_FACTOR = 2.0
-STALL_SECONDS = 0.01
 #: The cause of a stall that is mostly the profiler's own time.
 PROFILER = "profiler"
 _LISTED_STALLS = 100
@@ -75,15 +74,9 @@ def wall_time(job: Job) -> WallTime:
 
 
 def stalls(job: Job) -> Stalls:
-    """Steps that took over twice the usual time, and 10 ms more. `seconds` is their time beyond the usual."""
-    communication = job.steps.first_column(keys.PART_KEYS[2])[job.rows]
-    usual = np.zeros(len(job.times))
-    # Under gradient accumulation the steps that communicate are longer, and are no stalls.
-    for group in (communication == 0, communication != 0):
-        if group.any():
-            usual[group] = np.median(job.times[group])
-    lost = job.times - usual
-    found = np.flatnonzero((job.times > STALL_FACTOR * usual) & (lost >= STALL_SECONDS))
+    """`seconds` is their time beyond the usual."""
+    lost = stalled_seconds(job.times, job.steps.first_column(keys.PART_KEYS[2])[job.rows] != 0)
+    found = np.flatnonzero(lost)
     causes = _causes(job, found)
     steps = job.numbers[job.rows[found]]
     worst = np.sort(np.argsort(-lost[found], kind="stable")[:_LISTED_STALLS]).tolist()

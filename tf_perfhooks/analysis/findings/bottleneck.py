@@ -1,29 +1,81 @@
-"""The largest part of the step, where no rank holds the others up."""
+"""The large parts of the step that all ranks have, once every other trouble is taken out."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..figures.breakdown import known_parts
-from ..summary_types import Bottleneck
+import numpy as np
+
+from ..figures.parts import COMMUNICATION, COMPUTE, HOST, INPUT
+from ..finding_types import Bottleneck, Recompiling, Retracing, Straggler
+from .causes import culprit
 from .evidence import Evidence
 
 _LARGE_SHARE = 0.15
+#: Any framework's step has this much input and Python, which only counts where it is the largest part.
+_USUAL_SECONDS = 0.005
 
 
 def bottleneck(evidence: Evidence) -> Iterator[Bottleneck]:
-    job, summary, lateness = evidence
-    shares = known_parts(summary.breakdown)
-    if not shares or (lateness and lateness.stragglers):
+    steps = evidence.steps
+    if not evidence.has_steps or not (total := float(steps.times.sum())) > 0:
         return
-    (part, share), *others = sorted(shares.items(), key=lambda pair: -pair[1])
-    if share >= 1 - sum(shares.values()):  # or the unmeasured rest is larger
-        yield Bottleneck(
+    seconds = {part: float(steps.saved_without(values).sum()) for part, values in steps.own.items()}
+    # The last rank to arrive waits for no other.
+    seconds[steps.meeting] = seconds.get(steps.meeting, 0) + float(steps.waits.min(axis=0).sum())
+    ordered = sorted(seconds, key=lambda part: -seconds[part])
+    large = [part for part in ordered if part and seconds[part] >= _LARGE_SHARE * total]
+    is_late = any(isinstance(each, Straggler) for each in evidence.found)
+    is_explained = is_late or any(isinstance(each, (Retracing, Recompiling)) for each in evidence.found)
+    for part in large:
+        is_largest = part == ordered[0] and not is_explained
+        if not is_largest and (part not in (INPUT, HOST) or seconds[part] < _USUAL_SECONDS * len(steps)):
+            continue
+        span, others = evidence.span(), [each for each in large if each != part]
+        found = Bottleneck(
+            first_step=span.first,
+            last_step=span.last,
+            # Compute is the work itself, so it is no loss.
+            seconds=None if part == COMPUTE else seconds[part],
             part=part,
-            share=share,
-            runner_up=others[0] if others and others[0][1] >= _LARGE_SHARE else None,
-            includes_communication=part == "compute" and job.world_size > 1 and "communication" not in shares,
-            punctual_ranks=len(lateness.by_rank) if lateness else 0,
-            # Compute is the work itself, so its removal is no goal.
-            best_throughput=None if part == "compute" else evidence.throughput_without(share),
+            share=seconds[part] / total,
+            runner_up=(others[0], seconds[others[0]] / total) if others and is_largest else None,
+            includes_communication=part == steps.meeting == COMPUTE,
+            punctual_ranks=len(steps.ranks) if len(steps.ranks) > 1 and not is_late else 0,
+            already_on=evidence.causes.already_on(),
         )
+        if steps.communicates.any() and not steps.communicates.all():
+            found.already_on.append("accumulation")
+        if part in steps.own:
+            yield _named(evidence, found, seconds[part])
+        elif part in (COMPUTE, COMMUNICATION):
+            yield found
+
+
+def _named(evidence: Evidence, found: Bottleneck, seconds: float) -> Bottleneck:
+    """Adds what to fix, and the gain of fixing that."""
+    steps, span = evidence.steps, evidence.span()
+    means = steps.own[found.part].mean(axis=1)
+    rank, each_step = steps.ranks[int(means.argmax())], seconds / len(steps)
+    names = evidence.causes.by_name(rank, found.part, span)
+    found.name = culprit(names, {}, each_step / 2)
+    if found.part == COMPUTE:
+        return found
+    if found.part == HOST:
+        return evidence.promise(
+            found, min(seconds, names[found.name] * len(steps)) if found.name else seconds
+        )
+    paces = evidence.pipeline_times(span)
+    if len(paces) < 2 <= len(means) and np.sort(means)[-2] < means.max() / 2:
+        found.waiting_rank, found.punctual_ranks = rank, 0
+    if found.name and (pace := paces.get(rank)) and (trace := evidence.causes.trace(rank, span)):
+        # The other stages remain, one after the other or side by side.
+        rest = max(
+            [pace - names[found.name], *(value for name, value in names.items() if name != found.name)]
+        )
+        seconds = min(seconds, (1 - rest / pace) * max(pace, each_step) * len(steps))
+        stage = next(each for each in trace.stages if each.name == found.name)
+        is_serial_map = stage.name.startswith("map(") and stage.parallelism <= 1 and not stage.is_python
+        found.already_on = [name for name in found.already_on if name != "parallel_map"]
+        found.already_on += [] if is_serial_map else ["parallel_map"]
+    return evidence.promise(found, seconds)

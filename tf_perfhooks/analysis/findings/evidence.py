@@ -2,20 +2,69 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TypeVar
 
+import numpy as np
+
+from ...logs.table import Array
+from ...records import keys
 from ..figures.job import Job
 from ..figures.lateness import Lateness
+from ..figures.parts import FEWEST_STEPS, INPUT, StepParts
+from ..finding_types import Finding
 from ..summary_types import Summary
+from .causes import Causes, Span
+
+#: What costs less of the training time than this is not worth a finding, or a promise.
+NOTABLE_SHARE = 0.04
+#: A trace covers a few steps. A pipeline that takes this share of the step there may be what sets the pace.
+PACING_SHARE = 0.8
+
+AnyFinding = TypeVar("AnyFinding", bound=Finding)
 
 
-class Evidence(NamedTuple):
-    """A job, with the figures that were computed from it."""
+class Evidence:
+    """A job, with the figures that were computed from it.
 
-    job: Job
-    summary: Summary
-    lateness: Lateness | None
+    A rule takes the time that it explains out of `steps`, so that no later rule blames it on something else.
+    """
 
-    def throughput_without(self, share: float) -> float | None:
-        """The throughput if the step were shorter by this share."""
-        return self.summary.throughput.value / (1 - share) if self.summary.throughput and share < 1 else None
+    def __init__(self, job: Job, summary: Summary, lateness: Lateness | None) -> None:
+        self.job, self.summary, self.causes = job, summary, Causes(job)
+        self.steps = lateness.steps if lateness else StepParts(job)
+        self.training = float(job.times.sum())
+        #: Whether the steps are enough to judge their time by, and have any left to explain.
+        self.has_steps = len(self.steps) >= FEWEST_STEPS and 0 < self.training < np.inf
+        #: What the rules so far have found.
+        self.found: list[Finding] = []
+
+    def span(self, steps: Array | slice = slice(None)) -> Span:
+        numbers = self.steps.numbers[steps]
+        return Span(int(numbers[0]), int(numbers[-1]))
+
+    def is_notable(self, seconds: float) -> bool:
+        return seconds >= NOTABLE_SHARE * self.training
+
+    def pipeline_times(self, span: Span) -> dict[int, float]:
+        """The time that each rank's pipeline needs for a batch, where a trace tells."""
+        traces = {rank: self.causes.trace(rank, span) for rank in self.steps.ranks}
+        return {rank: each.pipeline_time for rank, each in traces.items() if each and each.pipeline_time}
+
+    def promise(self, finding: AnyFinding, saved: float, steps: Array | slice = slice(None)) -> AnyFinding:
+        """Adds the gain of saving so many seconds in these steps, as far as the pipelines can keep up."""
+        paces, times = self.pipeline_times(self.span(steps)), self.steps.times[steps]
+        if finding.part == INPUT:  # what is fixed sets no limit
+            paces = {rank: pace for rank, pace in paces.items() if finding.rank not in (None, rank)}
+        if (least := max(paces.values(), default=0.0) * len(times)) > times.sum() - saved:
+            saved = float(times.sum()) - least if least < PACING_SHARE * times.sum() else 0.0
+        if self.summary.throughput and self.is_notable(saved) and saved < self.training:
+            finding.best_throughput = self.summary.throughput.value / (1 - saved / self.training)
+            finding.gain = saved / self.summary.wall_time.total if self.summary.wall_time else None
+        return finding
+
+    def samples(self, rank: int, *names: str) -> list[Array]:
+        """A rank's system samples of the measured steps: each one's step and time, and these metrics."""
+        table, numbers = self.job.ranks[rank].table(keys.SYSTEM), self.job.numbers[self.job.rows]
+        steps = table.column(keys.LAST_STEP)
+        inside = (steps >= numbers[0]) & (steps < numbers[-1]) if len(numbers) else np.zeros(len(steps), bool)
+        return [each[inside] for each in (steps, table.time, *map(table.column, names))]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import msgspec
 
 from ...core.values import to_builtin, to_strict_json
-from ..summary_types import Straggler, Summary, Throughput
+from ..finding_types import Straggler
+from ..summary_types import Summary, Throughput
 from . import incident_text
 from .finding_text import finding_and_advice
 from .notes import notes

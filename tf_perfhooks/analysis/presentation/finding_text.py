@@ -2,50 +2,238 @@
 
 from __future__ import annotations
 
-from ..summary_types import Bottleneck, Finding, Straggler, Summary
-from .formatting import duration, listed
+from collections.abc import Callable
+from typing import Any
 
-_ADVICE = {
-    "input": "Speed up the input pipeline: map in parallel, cache what repeats, and prefetch last.",
-    "compute": "Make the model's step cheaper: try mixed precision, XLA or a larger batch.",
-    "communication": "Communicate less: try a larger batch, backward_passes_per_step or fp16 compression.",
-    "host": "Do less in Python between steps: checkpoint, write summaries and run callbacks less often.",
+from ...records import causes
+from .. import finding_types as types
+from ..summary_types import Summary
+from .formatting import count, duration, figure, listed, size
+
+#: For each part: what to do, and the ways to, each with the feature that it turns on.
+_REMEDIES = {
+    "input": (
+        "Speed up {}",
+        {"parallel_map": "map in parallel", "cache": "cache what repeats", "prefetch": "prefetch last"},
+        "do its work before training, or give it more cores",
+    ),
+    "compute": (
+        "Make {} cheaper",
+        {"mixed_precision": "try mixed precision", "xla": "compile with XLA"},
+        "use a larger batch",
+    ),
+    "communication": (
+        "Communicate less",
+        {"accumulation": "set backward_passes_per_step", "fp16_compression": "use fp16 compression"},
+        "use a larger batch",
+    ),
+    "host": (
+        "Do less in {}",
+        {},
+        "run it less often, or in the background",
+    ),
 }
+_SUBJECTS = {"input": "the input pipeline", "compute": "the model's step", "host": "Python between steps"}
 _MISSING_RANK_ADVICE = "Rule out a slow rank first: profile every rank, and read their files from one folder."
-_STRAGGLER_ADVICE = {
-    "input": "Check rank {rank}'s data: its shard, its storage, and the cores that its input pipeline gets.",
-    "compute": "Check rank {rank}'s device: throttling, another process on it, or larger batches.",
-    "host": "Look for Python that only rank {rank} runs between steps, such as checkpoints or logging.",
-    None: "Check rank {rank}'s machine, data and code for what the other ranks don't have.",
+#: What to check on a rank that is slow in a part.
+_CHECKS = {
+    "input": "Check {}'s data: its shard, its storage, and the cores that its input pipeline gets.",
+    "compute": "Check {}'s device: throttling, another process on it, or larger batches.",
+    "communication": "Check the network, and any rank that has no log.",
+    "host": "Look for Python that {} runs between steps, such as checkpoints or logging.",
+    None: "Check {}'s machine, data and code.",
+}
+_REASONS = {
+    types.HEAT: ("heat", "Check its cooling."),
+    types.HARDWARE: ("its hardware's power brake", "Check its power supply."),
+    types.POWER_LIMIT: ("a lowered power limit", "Raise the limit with nvidia-smi -pl."),
 }
 
 
-def finding_and_advice(finding: Finding, summary: Summary) -> tuple[str, str]:
-    return _bottleneck(finding, summary) if isinstance(finding, Bottleneck) else _straggler(finding)  # type: ignore[arg-type]
+def finding_and_advice(finding: types.Finding, summary: Summary) -> tuple[str, str]:
+    return _KINDS[type(finding)][1](finding, summary)
 
 
-def _straggler(found: Straggler) -> tuple[str, str]:
-    text = f"rank {found.rank}{f' on {found.hostname}' if found.hostname else ''}"
-    text = f"{found.part} of {text}" if found.part else text
-    text += f", which is late by {duration(found.lateness)} a step ({found.share:.0%} of it)"
-    text += " while the others wait."
-    if found.also_late:
-        text += f" Also late: rank {listed(found.also_late)}."
-    return text, _STRAGGLER_ADVICE[found.part].format(rank=found.rank)
+def lines(finding: types.Finding, summary: Summary) -> list[tuple[str, str]]:
+    text, advice = finding_and_advice(finding, summary)
+    found = [(_KINDS[type(finding)][0], text)]
+    if (best := finding.best_throughput) and (now := summary.throughput):
+        gain = f"{figure(best)} {now.unit} ({best / now.value - 1:+.0%}) once that is fixed"
+        found.append(
+            ("At best", gain + (f", which saves {finding.gain:.0%} of the run" if finding.gain else ""))
+        )
+    return [*found, ("Try", advice)]
 
 
-def _bottleneck(found: Bottleneck, summary: Summary) -> tuple[str, str]:
+def _steps(found: types.Finding) -> str:
+    if found.first_step == found.last_step:
+        return f"at step {found.first_step:,}"
+    return f"from step {found.first_step:,} to {found.last_step:,}"
+
+
+def _place(found: types.Finding) -> str:
+    """Such as " in host (Uploader.on_batch_end) on rank 1"."""
+    text = f" in {found.part}" * bool(found.part) + f" ({found.name})" * bool(found.name)
+    return text + _on_rank(found)
+
+
+def _on_rank(found: types.Finding) -> str:
+    return "" if found.rank is None else f" on rank {found.rank}"
+
+
+def _check(found: types.Finding) -> str:
+    if found.part == "host" and found.name:
+        return f"Make {found.name} quicker, run it less often, or move its work to the background."
+    return _CHECKS[found.part].format("the job" if found.rank is None else f"rank {found.rank}")
+
+
+def _bottleneck(found: types.Bottleneck, summary: Summary) -> tuple[str, str]:
     knows_all_ranks = max(found.punctual_ranks, 1) == summary.world_size
     text = f"{found.part}, {found.share:.0%} of the step"
     if found.includes_communication:
         text += ", with communication, which could not be told apart"
     if found.part == "communication" and not knows_all_ranks:
         text += ", which may be waiting for a rank whose steps are unknown"
+    if found.name:
+        text += f", where {found.name} takes longest"
     if found.runner_up:
         text += "; then {}, {:.0%}".format(*found.runner_up)
-    if found.punctual_ranks:
+    if found.waiting_rank is not None:
+        text += (
+            f". Rank {found.waiting_rank} waits longest, but the log has no trace to tell whether the other"
+        )
+        text += " pipelines are any faster, since prefetching can hide their wait"
+    elif found.punctual_ranks and found.part == "input" and knows_all_ranks:
+        text += ". It is slow on every rank"
+    elif found.punctual_ranks:
         nobody = "No rank" if knows_all_ranks else f"None of the {found.punctual_ranks} known ranks"
         text += f". {nobody} is steadily late"
-    lacks_a_log = summary.missing_ranks or (summary.gaps and not knows_all_ranks)
-    may_be_waiting = found.part == "communication" and lacks_a_log
-    return f"{text}.", _MISSING_RANK_ADVICE if may_be_waiting else _ADVICE[str(found.part)]
+    if found.part == "communication" and (summary.missing_ranks or (summary.gaps and not knows_all_ranks)):
+        return f"{text}.", _MISSING_RANK_ADVICE
+    goal, ways, last = _REMEDIES[str(found.part)]
+    subject = found.name if found.name and found.part != "compute" else _SUBJECTS.get(str(found.part))
+    untried = [way for feature, way in ways.items() if feature not in found.already_on]
+    return f"{text}.", f"{goal.format(subject)}: {', '.join([*untried, last])}."
+
+
+def _straggler(found: types.Straggler, summary: Summary) -> tuple[str, str]:
+    text = f"rank {found.rank}{f' on {found.hostname}' if found.hostname else ''}"
+    text = f"{found.part} of {text}" if found.part else text
+    text += f", which is late by {duration(found.lateness)} a step ({found.share:.0%} of it)"
+    text += f" in {found.name}" * bool(found.name)
+    is_unbroken = found.steps > 0.9 * ((found.last_step or 0) - (found.first_step or 0))
+    text += f" while the others wait,{'' if is_unbroken else ' on and off'} {_steps(found)}."
+    if found.also_late:
+        text += f" Also late: rank {listed(found.also_late)}."
+    return text, _check(found)
+
+
+def _slowdown(found: types.Slowdown, summary: Summary) -> tuple[str, str]:
+    text = (
+        f"Steps take {duration(found.step_time)} {_steps(found)}, up from {duration(found.step_time_before)}."
+    )
+    text += f" The time goes{_place(found).replace(' in ', ' to ', 1)}." * bool(found.part)
+    return text, f"Look for what changed at step {found.first_step:,}. {_check(found)}"
+
+
+def _stalls(found: types.Stalls, summary: Summary) -> tuple[str, str]:
+    text = f"{count(found.count, 'long step')} lost {duration(found.seconds)}{_place(found)}, "
+    return text + f"every {found.every} steps " * bool(found.every) + f"{_steps(found)}.", _check(found)
+
+
+def _overhead(found: types.Overhead, summary: Summary) -> tuple[str, str]:
+    cost = f"takes {duration(found.seconds)}, {found.share:.0%} of the run"
+    if found.activity == types.STARTUP:
+        if found.count > 1:
+            return f"Starting to train {found.count:,} times {cost}.", "Train in fewer and longer calls."
+        advice = "Look at what the first step waits for, such as a large shuffle buffer or compiling."
+        return f"Start-up, with the first step, {cost}.", advice
+    if found.activity == types.EVALUATION:
+        if found.rank is None:
+            return f"Evaluation {cost}.", "Evaluate less often, on fewer samples, or in a job of its own."
+        text = f"Evaluation on rank {found.rank} alone {cost}, while the other ranks are idle."
+        return text, "Evaluate a shard on each rank, less often, or in a job of its own."
+    text = f"The turnover between epochs {cost}, {duration((found.seconds or 0) / found.count)} each time"
+    if found.name:
+        what = "the data's " * (found.source == causes.DATA)
+        return (
+            f"{text}, in {what}{found.name}{_on_rank(found)}.",
+            f"Make {found.name} quicker, or the epochs longer.",
+        )
+    if found.part == "input":
+        return (
+            f"{text}, waiting for the first batch.",
+            "Repeat the dataset and set steps_per_epoch, so that it starts once.",
+        )
+    whose = ", which is Keras's own" * (found.source == causes.TURNOVER)
+    return f"{text}{whose}.", "Make the epochs longer: repeat the dataset, and raise steps_per_epoch."
+
+
+def _retracing(found: types.Retracing, summary: Summary) -> tuple[str, str]:
+    text = f"{found.name} was traced again{_on_rank(found)} in {count(found.count, 'step')} {_steps(found)}"
+    advice = "Pass it tensors and not Python values, give it an input_signature, and make it only once."
+    return f"{text}, which took {duration(found.seconds)}.", advice
+
+
+def _recompiling(found: types.Recompiling, summary: Summary) -> tuple[str, str]:
+    shapes = count(found.count, "new batch shape")
+    text = f"XLA compiled the step again{_on_rank(found)} for {shapes} {_steps(found)}"
+    advice = "Pad the batches to a few fixed shapes, or set jit_compile=False."
+    return f"{text}, which took {duration(found.seconds)}.", advice
+
+
+def _memory_growth(found: types.MemoryGrowth, summary: Summary) -> tuple[str, str]:
+    name = str(found.name)
+    what = "GPU memory" if "gpu" in name else "Child processes' memory" if "children" in name else "Memory"
+    amount = (
+        size(found.bytes_per_step)
+        if found.bytes_per_step >= 2**20
+        else f"{found.bytes_per_step / 1024:.3g} KiB"
+    )
+    text = f"{what} grows by {amount} a step{_on_rank(found)}, {_steps(found)}."
+    if found.seconds_left is not None:
+        text += f" At that rate it runs out in {duration(found.seconds_left)}."
+    return text, "Look for what each step keeps, such as tensors or batches in a list, or new ops in a graph."
+
+
+def _non_finite(found: types.NonFinite, summary: Summary) -> tuple[str, str]:
+    text = f"{found.name} was NaN or infinite {count(found.count, 'time')}, first at step {found.first_step}"
+    batch = "that step's batch" if found.rank is None else f"rank {found.rank}'s batch of that step"
+    return (
+        f"{text}{_on_rank(found)}.",
+        f"Check {batch}. If it is sound, lower the learning rate or clip the gradients.",
+    )
+
+
+def _contention(found: types.Contention, summary: Summary) -> tuple[str, str]:
+    cost = f"{_on_rank(found)} {_steps(found)}, which cost about {duration(found.seconds)}."
+    if found.source == types.QUOTA:
+        return (
+            f"The CPU quota kept stopping the job{cost}",
+            "Raise the container's CPU limit, or use fewer threads.",
+        )
+    who = "Other processes" if found.source == types.PROCESSES else "Other virtual machines"
+    return f"{who} took {found.cores:.1f} of the job's CPUs{cost}", "Give the job CPUs of its own."
+
+
+def _throttling(found: types.Throttling, summary: Summary) -> tuple[str, str]:
+    reasons = [_REASONS[each] for each in found.reasons]
+    text = f"{found.name}{_on_rank(found)} was held to {found.clock:.0%} of its clock by "
+    text += f"{' and '.join(reason for reason, _ in reasons)}, {found.share:.0%} of the time."
+    return text, " ".join(advice for _, advice in reasons)
+
+
+#: Each kind's label, and its words.
+_KINDS: dict[type[types.Finding], tuple[str, Callable[[Any, Summary], tuple[str, str]]]] = {
+    types.Bottleneck: ("Bottleneck", _bottleneck),
+    types.Straggler: ("Bottleneck", _straggler),
+    types.Slowdown: ("Slowdown", _slowdown),
+    types.Stalls: ("Stalls", _stalls),
+    types.Overhead: ("Overhead", _overhead),
+    types.Retracing: ("Retracing", _retracing),
+    types.Recompiling: ("Compiling", _recompiling),
+    types.MemoryGrowth: ("Memory", _memory_growth),
+    types.NonFinite: ("Not finite", _non_finite),
+    types.Contention: ("Other load", _contention),
+    types.Throttling: ("Throttling", _throttling),
+}

@@ -8,13 +8,13 @@ from ...records import keys
 from ..figures.breakdown import known_parts
 from ..figures.metrics import is_summary_key
 from ..figures.wall_time import PROFILER
-from ..summary_types import RankFigures, Summary, Throughput, ValidationValue
-from . import goodput_text, incident_text
-from .finding_text import finding_and_advice
+from ..summary_types import Cost, RankFigures, Summary, Throughput, ValidationValue
+from . import finding_text, goodput_text, incident_text
 from .formatting import Grid, cell, count, duration, figure, flattened, listed, percent, size
 
 _SHOWN_RANKS = 16
 _SHOWN_METRICS = 4
+_SHOWN_FINDINGS = 5
 
 
 def throughput(found: Throughput | None) -> str:
@@ -79,16 +79,12 @@ def _machine(hardware: dict[str, object]) -> str:
 
 
 def findings(summary: Summary) -> list[tuple[str, str]]:
-    """The diagnosis."""
-    if not summary.diagnosis:
-        return []
-    finding, advice = finding_and_advice(summary.diagnosis, summary)
-    lines = [("Bottleneck", finding)]
-    if (best := summary.diagnosis.best_throughput) and (now := summary.throughput):
-        lines.append(
-            ("At best", f"{figure(best)} {now.unit} ({best / now.value - 1:+.0%}) once that is fixed")
-        )
-    return [*lines, ("Try", advice)]
+    lines = [
+        line for each in summary.findings[:_SHOWN_FINDINGS] for line in finding_text.lines(each, summary)
+    ]
+    if (rest := len(summary.findings) - _SHOWN_FINDINGS) > 0:
+        lines.append(("", f"summary --json has {count(rest, 'smaller finding')} too."))
+    return lines
 
 
 def longest_stall(summary: Summary) -> list[tuple[str, str]]:
@@ -103,8 +99,31 @@ def longest_stall(summary: Summary) -> list[tuple[str, str]]:
 
 def grids(summary: Summary) -> list[Grid]:
     makers = (_wall_time, _segments, _metrics, _validation, _rank_metrics, _sections, _system, _results)
-    every = [_ranks(summary), *goodput_text.grids(summary.goodput), *(make(summary) for make in makers)]
+    traced = [pipeline_grid(summary), ops_grid(summary)]
+    every = [
+        _ranks(summary),
+        *traced,
+        *goodput_text.grids(summary.goodput),
+        *(make(summary) for make in makers),
+    ]
     return [grid for grid in every if grid.rows]
+
+
+def pipeline_grid(summary: Summary) -> Grid:
+    if not (pipeline := summary.pipeline):
+        return _costs("Input pipeline", "stage", [])
+    title = "Input pipeline" + f" of rank {pipeline.rank}" * (len(summary.ranks) > 1)
+    title += f", {duration(pipeline.seconds)} a batch" if pipeline.seconds else ""
+    return _costs(title, "stage", pipeline.stages)
+
+
+def ops_grid(summary: Summary) -> Grid:
+    return _costs("Slowest ops in a step", "op", summary.ops)
+
+
+def _costs(title: str, label: str, costs: list[Cost]) -> Grid:
+    rows = [[each.name, duration(each.seconds), percent(each.share)] for each in costs]
+    return Grid(title, [label, "time", "share"], rows)
 
 
 def _ranks(summary: Summary) -> Grid:
