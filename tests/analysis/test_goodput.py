@@ -1,8 +1,11 @@
+from contextlib import suppress
+
 import msgspec
 import pytest
 from pytest import approx
 
 from tests.logs.writing import RankFile
+from tf_perfhooks import Profiler
 from tf_perfhooks.analysis.goodput import goodput_of
 from tf_perfhooks.analysis.presentation import goodput_text
 from tf_perfhooks.logs.reading import read_run
@@ -105,6 +108,17 @@ def test_other_work_in_the_folder_is_left_out(log):
 
 def test_a_resumed_launch_may_have_other_arguments(log):
     assert log.add(1, 70).add(51, 90, command=["train.py", "--resume"]).counts() == ([1, 2], 90, 20)
+
+
+def test_a_loop_says_where_it_resumed(tmp_path):
+    for first, last in ((0, 70), (50, 95), (50, 118), (100, 150)):
+        with suppress(OSError), Profiler(tmp_path, warmup_steps=0, backends=[]) as profiler:
+            profiler.continue_from(first)
+            list(profiler.steps(range(first, last)))
+            if last < 150:
+                raise OSError
+    found = goodput_of(read_run(tmp_path))
+    assert (found.launches, found.steps, found.redone_steps) == (4, 150, 83)
 
 
 def test_restored_weights_go_on_from_their_epoch(log):

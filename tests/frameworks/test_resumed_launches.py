@@ -15,7 +15,7 @@ from tf_perfhooks.logs.reading import read_run
 LAUNCHES = """
 import json, os, signal, sys, time
 import numpy as np, tensorflow as tf
-from tf_perfhooks import ProfilerCallback, ProfilerHook
+from tf_perfhooks import Profiler, ProfilerCallback, ProfilerHook, profile_step
 
 out, style = sys.argv[1:]
 v1, options = tf.compat.v1, {"backends": [], "warmup_steps": 1}
@@ -56,6 +56,26 @@ def keras(last):
     callbacks = [backup, ProfilerCallback(out, **options), killer]
     model.fit(data(), epochs=3, steps_per_epoch=50, verbose=0, callbacks=callbacks)
 
+def loop(last):
+    weight, optimizer = tf.Variable(1.0), tf.keras.optimizers.SGD()
+    checkpoint = tf.train.Checkpoint(weight=weight, optimizer=optimizer)
+    manager = tf.train.CheckpointManager(checkpoint, out + "/saved", 1)
+    checkpoint.restore(manager.latest_checkpoint)
+
+    @tf.function
+    @profile_step
+    def train_step(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(x * weight)
+        optimizer.apply_gradients([(tape.gradient(loss, weight), weight)])
+
+    with Profiler(out, **options):
+        for step in range(int(optimizer.iterations.numpy()) + 1, 151):
+            train_step(tf.ones(4))
+            after_step(step, last)
+            if step % 50 == 0:
+                manager.save()
+
 tf.keras.Model, style == "estimator" and tf.estimator.Estimator
 statuses = []
 for last in (70, 95, 118, 150):
@@ -68,7 +88,7 @@ print(json.dumps(statuses))
 """
 
 
-@pytest.mark.parametrize("style", ["estimator", "keras"])
+@pytest.mark.parametrize("style", ["estimator", "keras", "loop"])
 def test_four_launches_take_233_steps_to_reach_step_150(tmp_path, style):
     if style == "estimator" and not hasattr(tf, "estimator"):
         pytest.skip("this TensorFlow has no Estimator")

@@ -1,7 +1,9 @@
+import threading
+
 import pytest
 
 from tf_perfhooks.measure.health.hangs import HangRule
-from tf_perfhooks.measure.health.threads import exception_message
+from tf_perfhooks.measure.health.threads import exception_message, thread_activity
 from tf_perfhooks.records.stacks import Frame, activity_in, stack_text
 
 
@@ -53,11 +55,17 @@ def test_the_wait_starts_again_after_a_checkpoint_and_leaves_out_a_suspension():
         ("/lib/keras/src/callbacks.py", "_save_model", "checkpoint"),
         ("/lib/tensorflow/python/framework/func_graph.py", "func_graph_from_py_func", "compile"),
         ("/lib/python3.11/bdb.py", "trace_dispatch", "pause"),
+        ("/lib/keras/src/callbacks.py", "on_train_end", "idle"),
         ("/home/checkpoint/save.py", "train_and_save", None),
     ],
 )
 def test_a_stack_shows_what_may_take_long(file, function, activity):
     assert activity_in(stack_text([Frame(file, 1, function), Frame("a.py", 2, "wait")])) == activity
+
+
+def test_a_prediction_that_the_program_has_put_aside_is_idle():
+    stages = "predict", "train"
+    assert [thread_activity(threading.current_thread(), each) for each in stages] == ["idle", "train"]
 
 
 def test_a_message_keeps_both_ends_and_no_source_line():

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..core.masking import mask_text
-from .health import CHECKPOINT, COMPILE, PAUSE
+from .health import CHECKPOINT, COMPILE, IDLE, PAUSE
 
 #: Why `faulthandler` wrote: SIGTERM, a fatal signal such as SIGSEGV, or no Python thread could run.
 TERMINATED, CRASHED, FROZEN = CAUSES = ("terminated", "crashed", "frozen")
@@ -33,6 +33,7 @@ _ACTIVITIES = {
     r'|/tensorflow/python/training/(?:saver|checkpoint_management|tracking/util)\.py"'
     r"|, in _?save(?:_\w+)?$",
     COMPILE: r", in (?:func_graph_from_py_func|backend_compile\w*)$",
+    IDLE: r", in (?:on_train_end|_close_internal\n.*, in end)$",
 }
 
 
@@ -74,7 +75,7 @@ def with_python_ops(stack: str, others: Iterable[str]) -> str:
 
 
 def activity_in(stack: str) -> str | None:
-    """What the stack shows that may rightly take long: a checkpoint, tracing, or a debugger's pause."""
+    """What the stack shows that may rightly take long: a checkpoint, tracing, a debugger, the end."""
     return next((name for name, sign in _ACTIVITIES.items() if re.search(sign, stack, re.MULTILINE)), None)
 
 

@@ -140,7 +140,7 @@ def _block(label: str, texts: list[str]) -> list[tuple[str, str]]:
 
 
 def wait_note(condition: Condition) -> list[str]:
-    if condition.wait is None:
+    if condition.wait is None or condition.wait[2] < 1:  # it has only just been suspended
         return []
     rank, activity, seconds = condition.wait
     doing = ACTIVITIES.get(activity, "in one step")

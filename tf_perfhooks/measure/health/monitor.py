@@ -255,7 +255,7 @@ class Monitor:
 
     def _activity(self) -> str:
         stage = self._stage()
-        activity = stage if stage == health.PAUSE else thread_activity(self._training) or stage
+        activity = stage if stage == health.PAUSE else thread_activity(self._training, stage)
         is_busy = self._own_work and self._own_work.is_going_on and self._phase() == "host"
         return health.BUSY if is_busy and activity == keys.TRAIN else activity
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import threading
 from collections.abc import Iterable
@@ -11,19 +12,23 @@ from types import FrameType
 
 from ...core.masking import mask_text
 from ...records.health import IDLE
+from ...records.keys import PREDICT
 from ...records.stacks import Frame, activity_in, is_own_thread, stack_text, with_python_ops
 
 _MOST_THREADS = 32
 _MOST_CHARACTERS = 4000
 
 
-def thread_activity(thread: threading.Thread) -> str | None:
-    """What only the training thread's stack can tell."""
+def thread_activity(thread: threading.Thread, stage: str) -> str:
+    """What the training thread's stack adds to the `stage` that its segments tell."""
     calls = _calls(sys._current_frames().get(thread.ident or 0))
     is_at_prompt = hasattr(sys, "ps1") and not any(
         frame.f_globals is vars(sys.modules["__main__"]) for frame, _ in calls
     )
-    return IDLE if is_at_prompt or not thread.is_alive() else activity_in(stack_text(_frames(calls)))
+    stack = stack_text(_frames(calls))
+    # An Estimator predicts in a generator, which the program may keep for later.
+    is_put_aside = stage == PREDICT and not re.search(r"/(?:tensorflow|(?:tf_)?keras)/", stack)
+    return IDLE if is_at_prompt or is_put_aside or not thread.is_alive() else activity_in(stack) or stage
 
 
 def thread_stacks(training: threading.Thread) -> tuple[str, dict[str, str]]:
