@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from tests.frameworks.delays import sleep
 from tests.frameworks.keras_models import constant_model, data, dropout_model
+from tests.frameworks.stacks import KERAS_2
 from tests.support import column, python, records, step_records
 from tf_perfhooks import ProfilerWarning, read_log
 
@@ -304,13 +305,13 @@ def test_keras_2_with_v2_behaviour_disabled(tmp_path):
         import tensorflow as tf
         from tf_perfhooks import ProfilerCallback
         tf.compat.v1.disable_v2_behavior()
-        keras = importlib.import_module("keras" if tf.__version__.startswith("2.15") else "tf_keras")
+        keras = importlib.import_module(sys.argv[2])
         model = keras.Sequential([keras.layers.Dense(1, input_shape=(1,), kernel_initializer="zeros")])
-        model.compile(keras.optimizers.legacy.SGD(0.0), "mae")
+        model.compile(getattr(keras.optimizers, "legacy", keras.optimizers).SGD(0.0), "mae")
         labels, callbacks = np.float32([[4], [4], [2], [2], [0]]), [ProfilerCallback(sys.argv[1], None, 1, 0)]
         model.fit(labels * 0, labels, batch_size=2, shuffle=False, callbacks=callbacks, verbose=0)
     """
-    assert "ProfilerWarning" not in python(source, tmp_path).stderr
+    assert "ProfilerWarning" not in python(source, tmp_path, KERAS_2).stderr
     assert (column(tmp_path, "loss"), column(tmp_path, "samples")) == ([4, 2, 0], [2, 2, 1])
 
 

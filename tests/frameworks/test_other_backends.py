@@ -6,8 +6,8 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
+from tests.frameworks.stacks import HAS_ESTIMATOR
 from tests.support import column, python, reasons, records
 from tf_perfhooks import read_log
 
@@ -27,9 +27,9 @@ SOURCE = """
         model.predict(labels, **options)
 """
 
-if not tf.__version__.startswith("2.15"):
+if find_spec("jax") and not HAS_ESTIMATOR:
 
-    @pytest.mark.parametrize("backend", ["jax", *(["torch"] if find_spec("torch") else [])])
+    @pytest.mark.parametrize("backend", list(filter(find_spec, ["jax", "torch"])))
     def test_losses_and_samples_are_right(tmp_path, backend):
         done = python(SOURCE, tmp_path, env={**os.environ, "KERAS_BACKEND": backend})
         assert "ProfilerWarning" not in done.stderr

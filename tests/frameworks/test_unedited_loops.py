@@ -19,10 +19,11 @@ dataset = tf.data.Dataset.from_tensor_slices((labels, labels)).batch(4)
 def gradients(x, y):
     with tf.GradientTape() as tape:
         loss = tf.reduce_mean(tf.abs(model(x) - y))
-    return tape.gradient(loss, model.trainable_weights)
+    return loss, tape.gradient(loss, model.trainable_weights)
 
-def apply(found):
+def apply(loss, found):
     optimizer.apply_gradients(zip(found, model.trainable_weights))
+    return loss
 
 @tf.function
 def saliency(x):
@@ -40,9 +41,9 @@ def train(step):
             time.sleep(0.4)
 """
 LOOPS = {
-    "function": "train(tf.function(lambda x, y: apply(gradients(x, y))))",
-    "eager": "train(lambda x, y: apply(gradients(x, y)))",
-    "applied outside": "compiled = tf.function(gradients)\ntrain(lambda x, y: apply(compiled(x, y)))",
+    "function": "train(tf.function(lambda x, y: apply(*gradients(x, y))))",
+    "eager": "train(lambda x, y: apply(*gradients(x, y)))",
+    "applied outside": "compiled = tf.function(gradients)\ntrain(lambda x, y: apply(*compiled(x, y)))",
     "train_on_batch": 'model.compile(optimizer, "mae")\ntrain(model.train_on_batch)',
 }
 

@@ -197,3 +197,11 @@ def test_folds_with_one_name_and_other_parameters_are_separate_runs(tmp_path):
             pass
     summaries = [read_log(tmp_path, run).summary() for run in (1, -1)]
     assert [(each["parameters"], each["steps"]) for each in summaries] == [({"fold": 0}, 1), ({"fold": 1}, 3)]
+
+
+@pytest.mark.parametrize(("code", "is_complete"), [(0, True), (3, False)])
+def test_a_clean_exit_after_the_loop_leaves_a_complete_run(tmp_path, code, is_complete):
+    with pytest.raises(SystemExit), Profiler(tmp_path, warmup_steps=0, backends=[]) as profiler:
+        list(profiler.steps(range(3)))
+        raise SystemExit(code)
+    assert read_log(tmp_path).summary()["complete"] == is_complete

@@ -90,7 +90,7 @@ class Program:
             say(_HAS_ITS_OWN if has_runs() else _NOTHING)
 
     def _log_death(self, error: Any) -> None:
-        from ..measure.profiler import Profiler
-
         with suppress(Exception):  # the traceback is to be the last word
+            from ..measure.profiler import Profiler
+
             self._profilers.new(Profiler, histograms_every=None)._engine.record_failure(error)

@@ -355,9 +355,12 @@ class Loop:
         self.segments.remove(segment)
         close_segment(segment, clean=True, at=at)
 
+    def is_between_loops(self) -> bool:
+        return all(segment.is_between_loops for segment in self.segments)
+
     def _end_at_exit(self) -> None:
         """A profiler that was never closed is complete if its last loop and the program both ended well."""
-        self.end(clean=not has_crashed() and all(segment.is_between_loops for segment in self.segments))
+        self.end(clean=not has_crashed() and self.is_between_loops())
 
     def end(self, *, clean: bool) -> None:
         not_at_exit(self._end_at_exit)

@@ -68,9 +68,11 @@ class Profiler(Attachment):
 
     def __exit__(self, error_type: Any, error: BaseException | None, *_: Any) -> None:
         self._loop.is_in_with = False
+        if isinstance(error, SystemExit) and not error.code and self._loop.is_between_loops():
+            error = None
         if error is not None:
             self._engine.record_failure(error)
-        self._loop.end(clean=error_type is None)
+        self._loop.end(clean=error is None)
 
     def close(self) -> None:
         """Ends the run as leaving a `with` block does, and closes the backends."""

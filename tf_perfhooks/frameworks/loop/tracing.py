@@ -61,7 +61,7 @@ class _Tracer:
             return
         if is_horovods(function) or (graph.name.startswith("Dataset_") and not steps):
             return
-        results = getattr(graph, "structured_outputs", None)
+        results = _results(graph)
         ops = executed(graph.get_operations(), results)
         if private.in_xla():
             _note_compiled(traced, steps, ops, results)
@@ -82,6 +82,15 @@ class _Tracer:
 
 
 watch_traces = cache(_Tracer)
+
+
+def _results(graph: Any) -> Any:
+    """What a function returns, before the copies that wait for all of its effects, which ours are among."""
+
+    def original(x: Any) -> Any:
+        return x.op.inputs[0] if isinstance(x, tf.Tensor) and x.op.type == "Identity" else x
+
+    return tf.nest.map_structure(original, graph.structured_outputs)
 
 
 def _loss(traced: Traced, step: StepBody, results: Any) -> Any:
