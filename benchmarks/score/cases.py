@@ -1,9 +1,8 @@
 """The scoreboard's jobs, and the troubles that are planted in them."""
 
-from __future__ import annotations
-
 import random
 from pathlib import Path
+from typing import Optional
 
 import msgspec
 from msgspec import Struct
@@ -61,12 +60,12 @@ SCENARIOS = {
 class Trouble(Struct, omit_defaults=True):
     kind: str
     #: None for every rank.
-    rank: int | None = None
+    rank: Optional[int] = None
     steps: list[int] = []
     #: Its delay in each of those steps, the site of that, and the function or callback there.
     seconds: float = 0.0
-    site: str | None = None
-    name: str | None = None
+    site: Optional[str] = None
+    name: Optional[str] = None
     leaked_bytes: int = 0
 
     @property
@@ -90,7 +89,7 @@ class Case(Struct):
     #: The profiler's place among the callbacks.
     position: int = 0
     #: "cache" or "shuffle": a stage that holds much memory, and levels off.
-    buffer: str | None = None
+    buffer: Optional[str] = None
     #: A short validation after each epoch.
     validates: bool = False
     #: XLA can't compile a sleep, so under it the step's work is in the first callback.
@@ -99,13 +98,13 @@ class Case(Struct):
     new_lengths: list[int] = []
     troubles: list[Trouble] = []
 
-    def trouble(self, *kinds: str) -> Trouble | None:
+    def trouble(self, *kinds: str) -> Optional[Trouble]:
         return next((each for each in self.troubles if each.kind in kinds), None)
 
-    def without(self, index: int) -> Case:
+    def without(self, index: int) -> "Case":
         return msgspec.structs.replace(self, troubles=self.troubles[:index] + self.troubles[index + 1 :])
 
-    def delay(self, rank: int, step: int, site: str, name: str | None = None) -> float:
+    def delay(self, rank: int, step: int, site: str, name: Optional[str] = None) -> float:
         """The seconds that a site takes in a step, or that one function of it takes."""
         healthy = {"host": self.work} if self.xla else {"forward": self.work / 2, "backward": self.work / 2}
         seconds = healthy.get(site, 0.0) if name in (None, CALLBACKS[0]) else 0.0
@@ -122,7 +121,7 @@ class Case(Struct):
         (folder / "case.json").write_bytes(msgspec.json.encode(self))
 
     @classmethod
-    def load(cls, folder: Path) -> Case:
+    def load(cls, folder: Path) -> "Case":
         return msgspec.json.decode((folder / "case.json").read_bytes(), type=cls)
 
 
@@ -135,7 +134,9 @@ def draw(seed: int, count: int) -> list[Case]:
     return [new_case(rng, names[n], *orders[names[n]][turn % len(orders[names[n]])]) for turn, n in turns]
 
 
-def new_case(rng: random.Random, scenario: str, launcher: str, style: str, ranks: int | None = None) -> Case:
+def new_case(
+    rng: random.Random, scenario: str, launcher: str, style: str, ranks: Optional[int] = None
+) -> Case:
     ranks = ranks or {"horovod": rng.choices((2, 3), (5, 1))[0], "multiworker": 2}.get(launcher, 1)
     case = Case(scenario, launcher, style, ranks, work=round(rng.uniform(0.05, 0.06), 4))
     case.prefetch, case.repeats = rng.random() < 0.5, rng.random() < 0.5
@@ -166,7 +167,7 @@ def _troubles(rng: random.Random, case: Case, name: str, site: str) -> list[Trou
     before, after, rank = every[:turn], every[turn:], rng.randrange(case.ranks)
     epoch_starts = every[STEPS // EPOCHS :: STEPS // EPOCHS]
 
-    def delay(kind: str, rank: int | None, steps: list[int], seconds: float, site: str = site) -> Trouble:
+    def delay(kind: str, rank: Optional[int], steps: list[int], seconds: float, site: str = site) -> Trouble:
         names = {"input": STAGES, "host": CALLBACKS}.get(site, (None,))
         hidden = case.work if site == "input" and case.prefetch else 0.0
         return Trouble(kind, rank, steps, round(seconds + hidden, 4), site, rng.choice(names))
@@ -174,7 +175,7 @@ def _troubles(rng: random.Random, case: Case, name: str, site: str) -> list[Trou
     def straggler(rank: int, steps: list[int]) -> Trouble:
         return delay("straggler", rank, steps, case.work * rng.uniform(0.4, 1.5))
 
-    def evaluation(rank: int | None, low: float, high: float) -> Trouble:
+    def evaluation(rank: Optional[int], low: float, high: float) -> Trouble:
         """It takes from `low` to `high` times as long as healthy training."""
         return Trouble(name, rank, seconds=case.work * STEPS * rng.uniform(low, high) / EPOCHS / EVAL_STEPS)
 

@@ -86,8 +86,10 @@ class Planter:
             clock.own_cpu, clock.host_cpu = -time.process_time(), -_host_cpu()
         if self.is_due("leak", self.next_step):
             # Mapped memory goes back to the system when the case ends, which malloc's may not.
-            flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE
-            self._leaked.append(mmap.mmap(-1, self.case.trouble("leak").leaked_bytes, flags))
+            self._leaked.append(
+                block := mmap.mmap(-1, self.case.trouble("leak").leaked_bytes, mmap.MAP_PRIVATE)
+            )
+            block[:: mmap.PAGESIZE] = b"x" * (len(block) // mmap.PAGESIZE)
         if self.is_due("load", self.next_step):
             (self.folder / "load").write_text("spin")
 
