@@ -11,7 +11,7 @@ from ...records import keys
 from ..figures.job import Job
 from ..figures.lateness import Lateness
 from ..figures.parts import FEWEST_STEPS, INPUT, StepParts
-from ..finding_types import Finding
+from ..finding_types import Finding, Recompiling, Stalls
 from ..summary_types import Summary
 from .causes import Causes, Span
 
@@ -59,7 +59,12 @@ class Evidence:
             saved = float(times.sum()) - least if least < PACING_SHARE * times.sum() else 0.0
         if self.summary.throughput and self.is_notable(saved) and saved < self.training:
             finding.best_throughput = self.summary.throughput.value / (1 - saved / self.training)
-            finding.gain = saved / self.summary.wall_time.total if self.summary.wall_time else None
+            if wall := self.summary.wall_time:
+                # What has lasted since the first measured step has slowed the warm-up as much.
+                is_lasting = not isinstance(finding, (Stalls, Recompiling))
+                if is_lasting and (finding.first_step or 0) < self.span().first + FEWEST_STEPS / 2:
+                    saved += wall.warmup * saved / float(self.job.all_times[self.steps.rows[steps]].sum())
+                finding.gain = saved / wall.total
         return finding
 
     def samples(self, rank: int, *names: str) -> list[Array]:
