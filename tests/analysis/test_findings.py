@@ -29,7 +29,9 @@ def job(tmp_path):
         busy = sum(parts.values())
         times = busy.max(axis=0) + 0.001
         for rank in range(ranks):
-            file = RankFile(folder, rank, ranks, mem_info={"usable_bytes": 4096 * MIB}).segment()
+            file = RankFile(
+                folder, rank, ranks, hostname="a", mem_info={"usable_bytes": 4096 * MIB}
+            ).segment()
             own = (parts["input"][rank], parts["compute"][rank], times - busy[rank], parts["host"][rank])
             columns = {
                 "step_time": times,
@@ -334,13 +336,15 @@ def test_one_slow_callback_of_several_is_named_and_only_its_time_is_promised(job
         ({"cpu": 50, "job_cpu": 50, "cpu_wait": 50, "other_cpu": 150}, "processes"),
         ({"cpu": 100, "job_cpu": 100, "quota_throttled": 60}, "quota"),
         ({"cpu": 60, "job_cpu": 60, "steal": 50}, "steal"),
-        ({"cpu": 10, "job_cpu": 10, "cpu_wait": 8, "other_cpu": 190}, None),
+        ({"cpu": 10, "job_cpu": 10, "cpu_wait": 130, "other_cpu": 190}, None),
+        ({"cpu": 100, "job_cpu": 100, "cpu_wait": 90, "other_cpu": 300, "gpu": 97}, None),
         ({"cpu": 100, "job_cpu": 200, "cpu_wait": 300, "other_cpu": 2}, None),
     ],
-    ids=["others", "quota", "steal", "hardly waits", "its own threads"],
+    ids=["others", "quota", "steal", "mostly asleep", "its GPU is busy", "its own threads"],
 )
 def test_other_load_counts_only_where_the_job_waits_for_it(job, load, expected):
-    summary = job(1, beats=lambda rank, n: {f"{key}_percent": value for key, value in load.items()})
+    sample = {"gpu0_utilization" if key == "gpu" else f"{key}_percent": value for key, value in load.items()}
+    summary = job(1, beats=lambda rank, n: sample)
     assert troubles(summary, "source") == [("contention", expected)] * bool(expected)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...logs.table import Array
 from ..figures.parts import COMMUNICATION, COMPUTE, HOST, INPUT
 from ..finding_types import Bottleneck, Recompiling, Retracing, Straggler
 from .causes import culprit
@@ -20,7 +21,8 @@ def bottleneck(evidence: Evidence) -> Iterator[Bottleneck]:
     steps = evidence.steps
     if not evidence.has_steps or not (total := float(steps.times.sum())) > 0:
         return
-    seconds = {part: float(steps.saved_without(values).sum()) for part, values in steps.own.items()}
+    saved = {part: steps.saved_without(values) for part, values in steps.own.items()}
+    seconds = {part: float(values.sum()) for part, values in saved.items()}
     # The last rank to arrive waits for no other.
     seconds[steps.meeting] = seconds.get(steps.meeting, 0) + float(steps.waits.min(axis=0).sum())
     ordered = sorted(seconds, key=lambda part: -seconds[part])
@@ -29,7 +31,7 @@ def bottleneck(evidence: Evidence) -> Iterator[Bottleneck]:
     is_explained = is_late or any(isinstance(each, (Retracing, Recompiling)) for each in evidence.found)
     for part in large:
         is_largest = part == ordered[0] and not is_explained
-        if not is_largest and (part not in (INPUT, HOST) or seconds[part] < _USUAL_SECONDS * len(steps)):
+        if not is_largest and not (part in (INPUT, HOST) and _is_a_loss(saved[part], total)):
             continue
         span, others = evidence.span(), [each for each in large if each != part]
         found = Bottleneck(
@@ -50,6 +52,12 @@ def bottleneck(evidence: Evidence) -> Iterator[Bottleneck]:
             yield _named(evidence, found, seconds[part])
         elif part in (COMPUTE, COMMUNICATION):
             yield found
+
+
+def _is_a_loss(seconds: Array, total: float) -> bool:
+    """A busy machine adds some of any part now and then. So it must be in most steps, or be very large."""
+    is_steady = np.quantile(seconds, 0.2) >= max(_USUAL_SECONDS, seconds.mean() / 2)
+    return bool(is_steady or (seconds.sum() >= 2 * _LARGE_SHARE * total and seconds.mean() >= _USUAL_SECONDS))
 
 
 def _named(evidence: Evidence, found: Bottleneck, seconds: float) -> Bottleneck:

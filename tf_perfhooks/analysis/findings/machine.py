@@ -16,6 +16,8 @@ _FEWEST_SAMPLES = 3
 #: Waiting for a CPU for less of the time than this is the background of any busy machine.
 _LOST_SHARE = 0.3
 _LOAD = ("cpu", "cpu_wait", "job_cpu", "other_cpu", "steal", "quota_throttled")
+_MOST_STRETCH = 2
+_USE = re.compile(r"gpu\d+_utilization")
 _CLOCK = re.compile(r"gpu(\d+)_clock_mhz")
 _GPU = (
     *("utilization", "clock_mhz", "max_clock_mhz", "heat_slowdown", "hardware_slowdown"),
@@ -45,8 +47,12 @@ def _contention(evidence: Evidence, rank: int) -> Contention | None:
         QUOTA: stopped,
     }
     source = max(delays, key=lambda name: delays[name].sum())
-    # A process that mostly sleeps, or waits for a GPU, loses no more time than its threads were delayed.
-    lost = np.minimum(delays[source] / np.maximum(own + delays[source], 1), 1)
+    # The wait is added up over all threads, and most are only woken to sleep again. So it counts only as far
+    # as the process has work to do, and only for the time in which its GPU has none.
+    delay = np.minimum(delays[source], _MOST_STRETCH * own if source == PROCESSES else 1)
+    gpus = [key for key in evidence.job.ranks[rank].table(keys.SYSTEM).keys if _USE.fullmatch(key)]
+    idle = 1 - np.fmax.reduce([0 * steps, *evidence.samples(rank, *gpus)[2:]])[1:] / 100
+    lost = np.minimum(delay / np.maximum(own + delay, 1), idle)
     hit = np.flatnonzero(lost >= _LOST_SHARE)
     if len(hit) < _FEWEST_SAMPLES:
         return None

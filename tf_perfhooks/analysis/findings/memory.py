@@ -68,7 +68,7 @@ def _start_of_growth(steps: Array, sizes: Array) -> int | None:
         return None
     start = int(np.flatnonzero(floor <= floor[0] + grown / 100)[-1])
     steps, floor = steps[start:], floor[start:]
-    if len(floor) < _FEWEST_SAMPLES or not steps[-1] > steps[0]:
+    if len(floor) < _FEWEST_SAMPLES or floor[-1] - sizes[: start + 1].max() < grown / 2:
         return None
     quarters = np.diff(np.interp(np.linspace(steps[0], steps[-1], round(1 / _LATE_SHARE) + 1), steps, floor))
     # A leak at each epoch's end pauses too, but no longer at the end than before.

@@ -9,7 +9,7 @@ import numpy as np
 from ...logs.table import Array
 from ..figures.parts import INPUT, Part, StepParts
 from ..figures.stretches import SHORTEST_STRETCH, above, jitter
-from ..finding_types import Contention, Slowdown
+from ..finding_types import Contention, Finding, Slowdown
 from .causes import Span, culprit
 from .evidence import PACING_SHARE, Evidence
 
@@ -50,9 +50,7 @@ def slowdown(evidence: Evidence) -> Iterator[Slowdown]:
     # A pipeline that was always this slow had filled its buffer during the warm-up.
     if part == INPUT and _first_pace(evidence) >= PACING_SHARE * now:
         return
-    if not any(
-        isinstance(each, Contention) and (each.seconds or 0) >= seconds / 2 for each in evidence.found
-    ):
+    if not any(_has_caused(each, earlier, seconds) for each in evidence.found):
         found = Slowdown(
             first_step=span.first,
             last_step=span.last,
@@ -65,6 +63,12 @@ def slowdown(evidence: Evidence) -> Iterator[Slowdown]:
         yield evidence.promise(found, seconds, slow)
     for values in (steps.times, steps.waits, *steps.own.values()):
         values[..., slow] = values[..., fast].mean(axis=-1, keepdims=True)
+
+
+def _has_caused(found: Finding, earlier: Span, seconds: float) -> bool:
+    """Whether it is other load that the faster steps did not have."""
+    is_new = (found.first_step or 0) > (earlier.first + earlier.last) / 2
+    return isinstance(found, Contention) and is_new and (found.seconds or 0) >= seconds / 2
 
 
 def _paced(steps: StepParts, part: Part, some: Array) -> float:

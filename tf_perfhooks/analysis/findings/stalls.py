@@ -93,11 +93,16 @@ def stalls(evidence: Evidence) -> Iterator[Stalls]:
                 every=every or None,
             )
             yield evidence.promise(found, seconds)
+    for _ in range(_reach(steps)):
+        rare[:-1] |= rare[1:].copy()
     steps.make_usual(rare)
-    # The rank at fault may have logged its delay a step before the others waited.
-    for values in (steps.waits, *steps.own.values()) if len(steps.ranks) > 1 else ():
-        before = np.flatnonzero(rare[1:] & ~rare[:-1])
-        values[:, before] = np.minimum(values[:, before], steps.times[before])
+
+
+def _reach(steps: StepParts) -> int:
+    """How many steps after a rank's delay the others may wait for it: at the next allreduce."""
+    return (
+        min(round(len(steps) / (steps.communicates.sum() or len(steps))), 16) if len(steps.ranks) > 1 else 0
+    )
 
 
 def _around(steps: Array) -> Array:
@@ -113,9 +118,7 @@ def _owners(steps: StepParts, lost: Array) -> dict[tuple[int | None, Part], Arra
     long = np.flatnonzero(lost > 0)
     if not 0 < len(long) < len(steps):
         return {}
-    # The others wait at the next allreduce, which for a delay late in a step is the next step's.
-    reach = min(round(len(steps) / max(steps.communicates.sum(), 1)), 16) if len(steps.ranks) > 1 else 0
-    window = np.maximum(long[:, None] - np.arange(reach + 1), 0)
+    window = np.maximum(long[:, None] - np.arange(_reach(steps) + 1), 0)
     nearby = _around(lost > 0)
 
     def growth(values: Array) -> Array:

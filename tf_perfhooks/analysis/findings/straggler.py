@@ -126,5 +126,5 @@ def _has_the_slow_pipeline(evidence: Evidence, late: _Late) -> bool:
     if evidence.job.ranks[steps.ranks[late.place]].features.prefetch is False:
         return True
     # Without prefetching, each rank waits for its own pipeline's time at every step.
-    thirds = [np.median(each) for each in np.array_split(np.delete(waits, late.place, axis=0), 3, axis=1)]
-    return bool(min(thirds) >= max(_REAL_WAIT, _REAL_WAIT_SHARE * step_time, 0.8 * max(thirds)))
+    low, high = np.quantile(np.delete(waits, late.place, axis=0), [0.1, 0.75])
+    return bool(low >= max(_REAL_WAIT, _REAL_WAIT_SHARE * step_time, 0.7 * high))
