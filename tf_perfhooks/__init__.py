@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .measure.tools.timers import NamedTimer as NamedTimer
     from .measure.tools.timers import SimpleTimer as SimpleTimer
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Each name is imported on first use, so that nobody pays for NumPy or TensorFlow without needing it.
 _HOMES = {

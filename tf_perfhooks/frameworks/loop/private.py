@@ -19,7 +19,6 @@ Around = Callable[..., Any]
 
 
 def wrap(owner: Any, name: str, around: Around) -> None:
-    """The wrapper keeps the function's module, by which AutoGraph knows to leave it alone."""
     if isinstance(owner, type):
         owner = next(kind for kind in owner.__mro__ if name in vars(kind))
     function = getattr(owner, name)
@@ -28,6 +27,7 @@ def wrap(owner: Any, name: str, around: Around) -> None:
     def call(*arguments: Any, **keywords: Any) -> Any:
         return around(function, *arguments, **keywords)
 
+    leave_unconverted(call)
     setattr(owner, name, call)
 
 
