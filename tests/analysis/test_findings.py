@@ -380,3 +380,22 @@ def test_a_large_job_has_the_same_answers(ranks, steps):
     parts["host"][0, 99::100] += 1
     found = [(each.kind, each.rank, each.first_step) for each in findings_of(parts, 0.001)]
     assert found == [("straggler", ranks - 1, steps // 2 + 1), ("stalls", 0, 100)]
+
+
+def test_a_checkpoints_stall_does_not_lend_its_name_to_a_steady_delay(job):
+    steady, stall = np.full(STEPS, 0.02), 5.0 * (N == 70)
+    summary = job(host=steady + stall, records=[costs(("hook", "Saver", stall), ("hook", "Logger", steady))])
+    assert troubles(summary, "name") == [("stalls", "Saver"), ("bottleneck", "Logger")]
+
+
+def test_a_slowdown_that_creeps_in_promises_nothing(job):
+    assert troubles(job(compute=WORK * N / STEPS), "part", "best_throughput") == [
+        ("slowdown", "compute", None)
+    ]
+
+
+def test_slow_input_that_moves_is_not_limited_by_the_rank_that_recovered(job):
+    delays = [0.03 * (N <= 70), 0.04 * (N > 70)]
+    summary = job(input=delays, records=lambda rank: [pipeline(0.002 if rank else 0.056)])
+    assert troubles(summary, "rank", "first_step") == [("straggler", 1, 71), ("straggler", 0, 1)]
+    assert_comes_true(summary["findings"][0], summary, job(input=[delays[0], 0]))

@@ -53,8 +53,9 @@ class Bottleneck(Finding, kw_only=True, tag="bottleneck"):
     punctual_ranks: int = 0
     #: The one rank that waits for input, where the log can't tell whether the other pipelines are faster.
     waiting_rank: int | None = None
-    #: The names of `records.causes.Features` that are no use to advise.
+    #: Of `records.causes.Features`: what is no use to advise, and what the log says nothing of.
     already_on: list[str] = []
+    may_be_on: list[str] = []
 
 
 class Straggler(Finding, kw_only=True, tag="straggler"):

@@ -37,15 +37,24 @@ def jitter(series: Array) -> Array:
 
 def above(excess: Array, limit: float) -> Array:
     """A mask of the stretches in which most steps are over the limit, and over half their usual value."""
-    found = _stretches(excess >= limit)
-    if found.any() and (half := float(np.quantile(excess[found], 0.25)) / 2) > limit:
-        return _stretches(excess >= half)
+    found = _mask(excess, limit)
+    if found.any() and (half := float(np.median(excess[found])) / 2) > limit:
+        return _mask(excess, half)
     return found
 
 
-def _stretches(flags: Array) -> Array:
+def _mask(excess: Array, limit: float) -> Array:
+    """Beside a large stretch, a small one has another cause."""
+    found, stretches = np.zeros(len(excess), bool), _stretches(excess >= limit)
+    sizes = [float(excess[each].sum()) for each in stretches]
+    for each, size in zip(stretches, sizes):
+        found[each] = size >= max(sizes) / 4
+    return found
+
+
+def _stretches(flags: Array) -> list[slice]:
     """Takes the stretch in which flagged steps outnumber the others most, and goes on at both sides of it."""
-    found = np.zeros(len(flags), bool)
+    found = []
     fewest = max(SHORTEST_STRETCH, len(flags) // 1000)
     scores = np.append(0, np.where(flags, 1, -2).cumsum())
     left = [(0, len(flags))] if flags.sum() >= fewest else []
@@ -57,6 +66,6 @@ def _stretches(flags: Array) -> Array:
         stop = low + int((own - np.minimum.accumulate(own)).argmax())
         start = low + int(scores[low : stop + 1].argmin())
         if scores[stop] - scores[start] >= fewest:
-            found[start:stop] = True
+            found.append(slice(start, stop))
             left += [(low, start), (stop, high)]
     return found

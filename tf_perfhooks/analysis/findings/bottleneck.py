@@ -44,7 +44,8 @@ def bottleneck(evidence: Evidence) -> Iterator[Bottleneck]:
             runner_up=(others[0], seconds[others[0]] / total) if others and is_largest else None,
             includes_communication=part == steps.meeting == COMPUTE,
             punctual_ranks=len(steps.ranks) if len(steps.ranks) > 1 and not is_late else 0,
-            already_on=evidence.causes.already_on(),
+            already_on=evidence.causes.features(True),
+            may_be_on=evidence.causes.features(None),
         )
         if steps.communicates.any() and not steps.communicates.all():
             found.already_on.append("accumulation")
@@ -74,7 +75,8 @@ def _named(evidence: Evidence, found: Bottleneck, seconds: float) -> Bottleneck:
             found, min(seconds, names[found.name] * len(steps)) if found.name else seconds
         )
     paces = evidence.pipeline_times(span)
-    if len(paces) < 2 <= len(means) and np.sort(means)[-2] < means.max() / 2:
+    others = [pace for other, pace in paces.items() if other != rank]
+    if len(means) > 1 and np.sort(means)[-2] < means.max() / 2 and max(others, default=0) < each_step / 2:
         found.waiting_rank, found.punctual_ranks = rank, 0
     if found.name and (pace := paces.get(rank)) and (trace := evidence.causes.trace(rank, span)):
         # The other stages remain, one after the other or side by side.

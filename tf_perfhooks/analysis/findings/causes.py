@@ -10,12 +10,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ...records import causes
-from ...records.causes import Costs, Features, Trace
+from ...records.causes import Features, Trace
 from ..figures.job import Job
 from ..figures.parts import COMPUTE, HOST, INPUT, Part
 from ..summary_types import Cost, Pipeline
 
 PYTHON = (causes.CALLBACK, causes.HOOK)
+_NEAR = 2
 
 
 class Span(NamedTuple):
@@ -29,16 +30,19 @@ class Causes:
     """Step numbers are the job's, also for a rank that counts from another."""
 
     def __init__(self, job: Job) -> None:
-        self._ranks, self._offsets = job.ranks, dict.fromkeys(job.ranks, 0)
+        self._ranks, self.offsets = job.ranks, dict.fromkeys(job.ranks, 0)
+        #: The steps whose excess has been explained, so that a cost which peaks there explains nothing else.
+        self.explained: set[int] = set()
+        self._start = job.numbers[job.rows[:1]].sum()
         for segment in job.segments[-1:]:
             for rank, own in segment.ranks.items():
                 if own.rows.stop > own.rows.start and segment.rows.stop > segment.rows.start:
                     offset = job.numbers[segment.rows.start] - own.first_step
-                    self._offsets[rank] = 0 if own.lost_first_step else int(offset)
+                    self.offsets[rank] = 0 if own.lost_first_step else int(offset)
 
     def trace(self, rank: int, span: Span) -> Trace | None:
-        """The first that was taken in these steps, and else the last before them."""
-        offset = self._offsets[rank]
+        """The one that shows how these steps began: the first in them, and else the last before them."""
+        offset = self.offsets[rank]
         traces = [
             replace(each, first_step=each.first_step + offset, last_step=each.last_step + offset)
             for each in self._ranks[rank].traces
@@ -46,15 +50,13 @@ class Causes:
         ]
         inside = [each for each in traces if each.first_step >= span.first and each.last_step <= span.last]
         before = [each for each in traces if each.first_step < span.first]
-        return next(iter(inside or before[-1:]), None)
-
-    def first_trace(self, rank: int) -> Trace | None:
-        return next(iter(self._ranks[rank].traces), None)
+        # Where they are the first measured steps, a later trace was taken because something had changed.
+        is_start = span.first <= self._start + _NEAR
+        return next(iter((before[-1:] or inside) if is_start else (inside or before[-1:])), None)
 
     def costs(self, rank: int, kinds: Container[str]) -> Iterator[tuple[Span, causes.Cost]]:
-        window: Costs
         for window in self._ranks[rank].costs:
-            offset = self._offsets[rank]
+            offset = self.offsets[rank]
             for cost in window.costs:
                 if cost.kind in kinds and 0 < cost.seconds < math.inf and cost.steps > 0:
                     step = cost.longest_step + offset
@@ -67,16 +69,20 @@ class Causes:
         if part == HOST:
             for window, cost in self.costs(rank, PYTHON):
                 if (steps := min(window.last, span.last) - max(window.first, span.first) + 1) > 0:
+                    seconds = cost.seconds - cost.longest * (cost.longest_step in self.explained)
                     # It may have been slow in only a part of the window.
-                    found[cost.name] += min(cost.seconds, cost.longest * steps) / (span.last - span.first + 1)
+                    found[cost.name] += min(seconds, cost.longest * steps) / (span.last - span.first + 1)
         elif trace := self.trace(rank, span):
             for each in trace.stages if part == INPUT else trace.ops if part == COMPUTE else ():
                 found[each.name] += each.seconds
         return found
 
-    def already_on(self) -> list[str]:
+    def features(self, value: bool | None) -> list[str]:
+        """Those that have this value on any rank."""
         every = [owner.features for owner in self._ranks.values()]
-        return [name for name in Features.__struct_fields__ if any(getattr(each, name) for each in every)]
+        return [
+            name for name in Features.__struct_fields__ if any(getattr(each, name) is value for each in every)
+        ]
 
     def pipeline(self) -> Pipeline | None:
         """From the trace in which a pipeline was slowest."""

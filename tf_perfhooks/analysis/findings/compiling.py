@@ -61,5 +61,5 @@ def _found(
         rank=rank_at_fault, first_step=first, last_step=last, seconds=seconds, name=name, count=count
     )
     yield evidence.promise(found, seconds) if can_tell else found
-    steps.make_usual(hit)
+    evidence.explain(hit)
     evidence.has_steps = bool(can_tell)

@@ -37,10 +37,17 @@ class Evidence:
         self.has_steps = len(self.steps) >= FEWEST_STEPS and 0 < self.training < np.inf
         #: What the rules so far have found.
         self.found: list[Finding] = []
+        #: For each rank whose pipeline was slow for a while, the last step of that.
+        self.slow_until: dict[int, int] = {}
 
     def span(self, steps: Array | slice = slice(None)) -> Span:
         numbers = self.steps.numbers[steps]
         return Span(int(numbers[0]), int(numbers[-1]))
+
+    def explain(self, steps: Array) -> None:
+        """Takes the excess of the steps of a mask out."""
+        self.steps.make_usual(steps)
+        self.causes.explained.update(self.steps.numbers[steps].tolist())
 
     def is_notable(self, seconds: float) -> bool:
         return seconds >= NOTABLE_SHARE * self.training
@@ -48,7 +55,13 @@ class Evidence:
     def pipeline_times(self, span: Span) -> dict[int, float]:
         """The time that each rank's pipeline needs for a batch, where a trace tells."""
         traces = {rank: self.causes.trace(rank, span) for rank in self.steps.ranks}
-        return {rank: each.pipeline_time for rank, each in traces.items() if each and each.pipeline_time}
+        return {
+            rank: each.pipeline_time
+            for rank, each in traces.items()
+            if each
+            and each.pipeline_time
+            and not each.first_step <= self.slow_until.get(rank, -1) < sum(span) / 2
+        }
 
     def promise(self, finding: AnyFinding, saved: float, steps: Array | slice = slice(None)) -> AnyFinding:
         """Adds the gain of saving so many seconds in these steps, as far as the pipelines can keep up."""
@@ -70,6 +83,6 @@ class Evidence:
     def samples(self, rank: int, *names: str) -> list[Array]:
         """A rank's system samples of the measured steps: each one's step and time, and these metrics."""
         table, numbers = self.job.ranks[rank].table(keys.SYSTEM), self.job.numbers[self.job.rows]
-        steps = table.column(keys.LAST_STEP)
+        steps = table.column(keys.LAST_STEP) + self.causes.offsets[rank]
         inside = (steps >= numbers[0]) & (steps < numbers[-1]) if len(numbers) else np.zeros(len(steps), bool)
         return [each[inside] for each in (steps, table.time, *map(table.column, names))]

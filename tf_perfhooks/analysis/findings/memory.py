@@ -28,7 +28,7 @@ def memory_growth(evidence: Evidence) -> Iterator[MemoryGrowth]:
         return  # each new graph is kept
     # A cache fills all through the first epoch.
     is_first_epoch = not job.steps.size or job.steps.periods[-1] == 0
-    if is_first_epoch and "cache" in evidence.causes.already_on():
+    if is_first_epoch and "cache" in evidence.causes.features(True):
         return
     growing: defaultdict[str, dict[int, tuple[float, float, int, int]]] = defaultdict(dict)
     for rank, owner in job.ranks.items():

@@ -54,7 +54,7 @@ def turnover(evidence: Evidence) -> Iterator[Overhead]:
         source=source,
     )
     yield evidence.promise(found, seconds)
-    steps.make_usual(starts)
+    evidence.explain(starts)
 
 
 def stalls(evidence: Evidence) -> Iterator[Stalls]:
@@ -95,7 +95,7 @@ def stalls(evidence: Evidence) -> Iterator[Stalls]:
             yield evidence.promise(found, seconds)
     for _ in range(_reach(steps)):
         rare[:-1] |= rare[1:].copy()
-    steps.make_usual(rare)
+    evidence.explain(rare)
 
 
 def _reach(steps: StepParts) -> int:

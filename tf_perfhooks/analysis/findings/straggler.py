@@ -9,7 +9,7 @@ import numpy as np
 
 from ...logs.table import Array
 from ..figures.lateness import beyond_others, by_tenth
-from ..figures.parts import INPUT, Part
+from ..figures.parts import COMPUTE, INPUT, Part
 from ..figures.stretches import SHORTEST_STRETCH, above, jitter
 from ..finding_types import Straggler
 from .causes import culprit
@@ -43,6 +43,9 @@ def straggler(evidence: Evidence) -> Iterator[Straggler]:
     worst = {each.place: each.seconds.sum() for each in sorted(every, key=lambda each: each.seconds.sum())}
     every = [each for each in every if each.seconds.sum() >= worst[each.place] / 4]
     every.sort(key=lambda each: -each.seconds.sum())
+    for late in every:
+        if late.part == INPUT:
+            evidence.slow_until[steps.ranks[late.place]] = evidence.span(late.steps).last
     busy = steps.busy
     second, first = np.partition(busy, -2, axis=0)[-2:]
     for late in every:
@@ -56,7 +59,7 @@ def straggler(evidence: Evidence) -> Iterator[Straggler]:
             last_step=span.last,
             seconds=float(late.seconds.sum()),
             part=late.part,
-            name=culprit(names[0], names[1], lateness) if names[1] or late.part != "compute" else None,
+            name=culprit(names[0], names[1], lateness) if names[1] or late.part != COMPUTE else None,
             hostname=next((each.hostname for each in evidence.summary.ranks if each.rank == rank), None),
             lateness=lateness,
             share=lateness / float(steps.times[late.steps].mean()),

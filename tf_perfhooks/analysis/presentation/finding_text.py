@@ -112,8 +112,11 @@ def _bottleneck(found: types.Bottleneck, summary: Summary) -> tuple[str, str]:
         return f"{text}.", _MISSING_RANK_ADVICE
     goal, ways, last = _REMEDIES[str(found.part)]
     subject = found.name if found.name and found.part != "compute" else _SUBJECTS.get(str(found.part))
-    untried = [way for feature, way in ways.items() if feature not in found.already_on]
-    return f"{text}.", f"{goal.format(subject)}: {', '.join([*untried, last])}."
+    untried = [feature for feature in ways if feature not in found.already_on]
+    advice = f"{goal.format(subject)}: {', '.join([*(ways[each] for each in untried), last])}."
+    return f"{text}.", advice + " The log can't tell what is on already." * bool(
+        {*untried} & {*found.may_be_on}
+    )
 
 
 def _straggler(found: types.Straggler, summary: Summary) -> tuple[str, str]:

@@ -28,7 +28,7 @@ def cautions(summary: Summary) -> list[str]:
     if summary.skipped_lines:
         lines.append(damage(summary.skipped, summary.skipped_lines))
     for name, metric in summary.metrics.items():
-        if metric.non_finite:
+        if metric.non_finite and not any(each.invalidates and each.name == name for each in summary.findings):
             rank = "" if metric.first_non_finite_rank is None else f" on rank {metric.first_non_finite_rank}"
             times = count(metric.non_finite, "time")
             lines.append(
