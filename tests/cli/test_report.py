@@ -11,6 +11,7 @@ import pytest
 from tests.logs.writing import RankFile, line, save, write_job, write_results
 from tests.support import perfhooks, python, run
 from tf_perfhooks.analysis.report import Report
+from tf_perfhooks.records.causes import CALLBACK, START, Cost, Costs, Op, Stage, Trace
 
 pytest.importorskip("plotly")
 
@@ -63,6 +64,24 @@ def test_runs_overlay_under_their_diagnosis_and_text_stays_text(tmp_path, render
     assert "&lt;/script&gt;&lt;script&gt;" in dom
     assert "<title>owned" not in dom
     assert not re.search(r"<a [^>]*href", re.sub(r'data-unformatted="[^"]*"', "", dom))
+
+
+def test_the_incident_leads_and_the_names_in_a_trace_stay_text(tmp_path, rendered):
+    RankFile(tmp_path / "dead").train([0.1] * 20, loss=[1.0] * 19 + [np.nan])
+    file = RankFile(tmp_path / "slow").train([0.1] * 50, input_time=0.06, compute_time=0.01, host_time=0.03)
+    stages = [Stage(f"map({HOSTILE})", 0.075, 0.075), Stage("batch", 0.025, 0.025)]
+    file.log(*Trace(START, 1, 3, 0.1, 0.1, stages, [Op(f"op {HOSTILE}", 0.004)], 0.01).to_record())
+    file.log(*Costs(1, 50, False, [Cost(CALLBACK, f"call {HOSTILE}", 1.5, 50, 0.03, 1)]).to_record()).end()
+    dom = rendered(tmp_path / "slow", tmp_path / "dead")
+    marks = ["wide incident", '"found"', '"found invalidates"', "<h3>Parts of a step", "<h3>Input pipeline"]
+    places = [dom.index(mark) for mark in marks]
+    assert places == sorted(places)
+    assert re.findall(r'"bar"><div style="width: (.*?)%', dom) == ["75.0", "25.0", "40.0"]
+    assert dom.count("<h3>Slowest ops") == 1
+    for start in ("map(", "op ", "call "):
+        assert f"{start}&lt;/script&gt;&lt;script&gt;" in dom
+    assert "<title>owned" not in dom
+    assert not re.search(r"<a [^>]*href", dom)
 
 
 def test_a_scaling_sweep_has_its_plots(tmp_path, rendered):

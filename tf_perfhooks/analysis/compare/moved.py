@@ -17,8 +17,10 @@ _MOVED_SHARE = 0.01
 _MOST_NAMED = 3
 # A trace is a few steps, so its times vary by about a fifth between launches.
 _SMALLEST_FACTOR = 1.3
-# Of the part's change: what each name must explain, and what they must together.
-_EACH_SHARE, _JOINT_SHARE = 0.15, 0.5
+# What explains only a little of the change is that much more likely to be noise.
+_MINOR_FACTOR = 2.0
+# The share of the part's change that the names must explain together.
+_JOINT_SHARE = 0.5
 # A rest this small beside the total says nothing of the machine's speed.
 _SMALL_REST = 0.05
 
@@ -41,10 +43,11 @@ def moved_parts(
 
 
 def _deciding_parts(summary: Summary) -> Parts | None:
-    """A straggler's own parts, since the others only show their waiting. Without one, the ranks' mean."""
+    """The parts of the rank that the others wait for, since they only show their waiting."""
     late = summary.diagnosis.rank if isinstance(summary.diagnosis, Straggler) else None
-    ranks = [each for each in summary.ranks if each.rank == late] or summary.ranks
-    return mean_parts([each.seconds for each in ranks])
+    ranks = [each.seconds for each in summary.ranks if each.seconds and late in (None, each.rank)]
+    waiting = [each for each in ranks if each.communication is not None]
+    return min(waiting, key=lambda each: each.communication or 0) if waiting else mean_parts(ranks)
 
 
 def add_moved_costs(found: Comparison, base: Sequence[Summary], new: Sequence[Summary]) -> None:
@@ -112,7 +115,8 @@ def _risen(fast: _Traces, slow: _Traces, change: float, hidden: float) -> list[s
     rises = {name: slow.seconds(name) - fast.seconds(name) for name in (*slow.names, *fast.names)}
     ranked = sorted(slow.names, key=lambda name: -rises[name])
     # What was only renamed, as layers are when one is put before them, falls as much as it rises.
-    least = max(_EACH_SHARE * change, -2 * min(rises.values()))
+    least = max(rises[ranked[0]] / _MOST_NAMED, -2 * min(rises.values()))
+    factors = {name: _SMALLEST_FACTOR for name in ranked[:1] if rises[name] >= _JOINT_SHARE * change}
     for count in range(_MOST_NAMED, 0, -1):
         names = ranked[:count]
         fast_rest, slow_rest = (
@@ -120,10 +124,10 @@ def _risen(fast: _Traces, slow: _Traces, change: float, hidden: float) -> list[s
             for side in (fast, slow)
         )
         # Where everything else is slower too, a name has to stand out from that.
-        factor = _SMALLEST_FACTOR * max(slow_rest / fast_rest, 1)
+        scale = max(slow_rest / fast_rest, 1)
         stand_out = all(
             rises[name] >= least
-            and slow.seconds(name) >= factor * fast.seconds(name)
+            and slow.seconds(name) >= scale * factors.get(name, _MINOR_FACTOR) * fast.seconds(name)
             and min(slow.by_run(name)) > max(fast.by_run(name))
             for name in names
         )

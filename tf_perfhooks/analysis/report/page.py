@@ -17,12 +17,15 @@ from ...core.terminal import printable
 from ...core.values import to_strict_json
 from ...logs.results import Results, read_results
 from ..compare.repeats import find_repeats, variant_repeats
-from ..presentation import formatting, incident_text, overview
+from ..presentation import finding_text, formatting, incident_text, overview
 from ..presentation.formatting import Grid
 from ..presentation.notes import cautions
+from ..summary_types import Cost, Summary
 from . import run_charts, sweep_charts
 from .drawing import COLOURS, Chart, Plotly, colour
 from .run_charts import Subject
+
+_MOST_FINDINGS = 10
 
 
 class Report:
@@ -55,12 +58,15 @@ class Report:
             sections += [
                 _row("".join(_card(index, each) for index, each in enumerate(subjects))),
                 _section("Over the steps", self._charts(run_charts.speed(subjects))),
+                _section("Inside a step", "".join(_traced(each, len(subjects) > 1) for each in subjects)),
                 _section("Metrics", self._charts(run_charts.metrics(subjects)) + self._left_out()),
                 _section("Step time", self._charts(run_charts.step_times(subjects))),
                 _section("System", self._charts(run_charts.system(subjects))),
             ]
         for each in subjects:
-            sections.append(_section(f"Figures of {each.name}", _tables(overview.grids(each.summary))))
+            shown = [grid for grid, _ in _cost_grids(each.summary)]
+            grids = [grid for grid in overview.grids(each.summary) if grid not in shown]
+            sections.append(_section(f"Figures of {each.name}", _tables(grids)))
         setup = _tables([self._setup("hardware"), self._setup("parameters")])
         sections.append(_section("Hardware and parameters", setup))
         names = [path for path, _ in self.sweeps] or [each.name for each in subjects]
@@ -116,15 +122,18 @@ def _terms(lines: Sequence[tuple[str, str]], kind: str = "") -> str:
     )
 
 
+def _led_terms(lines: Sequence[tuple[str, str]]) -> str:
+    return _terms(lines[:1], "finding") + _terms(lines[1:])
+
+
 def _incident(subject: Subject) -> str:
     if not (incident := subject.summary.incident):
         return ""
-    first, *rest = incident_text.lines(incident)
     whole = escape(printable("\n\n".join(filter(None, (incident.message, incident.stack))), keep="\n\t"))
     details = f"<details><summary>In full</summary><pre>{whole}</pre></details>" if incident.stack else ""
     return (
         f'<div class="box wide incident"><h3>{_text(subject.name)}: {subject.summary.status}</h3>'
-        f"<dl>{_terms([first], 'finding')}{_terms(rest)}</dl>{details}</div>"
+        f"<dl>{_led_terms(incident_text.lines(incident))}</dl>{details}</div>"
     )
 
 
@@ -133,25 +142,54 @@ def _card(index: int, subject: Subject) -> str:
     rate = summary.throughput
     big = f"{formatting.figure(rate.value)} {rate.unit or ''}" if rate and rate.value else ""
     notes = [("Note", text) for text in cautions(summary)]
-    lines = _terms(overview.findings(summary), "finding")
-    lines += _terms(overview.headline(summary) + overview.longest_stall(summary) + notes)
+    if (rest := len(summary.findings) - _MOST_FINDINGS) > 0:
+        notes.append(("Note", f"summary --json has {formatting.count(rest, 'smaller finding')} too."))
+    findings = "".join(
+        f'<dl class="found{" invalidates" * each.invalidates}">'
+        f"{_led_terms(finding_text.lines(each, summary))}</dl>"
+        for each in summary.findings[:_MOST_FINDINGS]
+    )
+    lines = _terms(overview.headline(summary) + overview.longest_stall(summary) + notes)
     return (
         f'<div class="box card" style="border-top-color: {colour(index)}"><h3>{_text(subject.name)}</h3>'
-        f'<p class="big">{_text(big)}</p><dl>{lines}</dl></div>'
+        f'<p class="big">{_text(big)}</p>{findings}<dl>{lines}</dl></div>'
     )
+
+
+def _cost_grids(summary: Summary) -> list[tuple[Grid, list[Cost]]]:
+    stages = summary.pipeline.stages if summary.pipeline else []
+    return [(overview.pipeline_grid(summary), stages), (overview.ops_grid(summary), summary.ops)]
+
+
+def _traced(subject: Subject, is_named: bool) -> str:
+    """Tables with bars, and no charts: a long name wraps there, and can be copied."""
+    boxes = [
+        _table(
+            grid._replace(title=grid.title + f": {subject.name}" * is_named), [each.share for each in costs]
+        )
+        for grid, costs in _cost_grids(subject.summary)
+        if costs
+    ]
+    if why := subject.summary.unmeasured.get("ops"):
+        title = overview.ops_grid(subject.summary).title + f": {subject.name}" * is_named
+        boxes.append(f'<div class="box"><h3>{_text(title)}</h3><p>{_text(why)}</p></div>')
+    return _row("".join(boxes))
 
 
 def _tables(grids: Sequence[Grid]) -> str:
     return _row("".join(_table(grid) for grid in grids if grid.rows))
 
 
-def _table(grid: Grid) -> str:
+def _table(grid: Grid, shares: Sequence[float] = ()) -> str:
     def row(tag: str, cells: Sequence[Any]) -> str:
         kinds = ["" if index < grid.labels else ' class="number"' for index in range(len(cells))]
         return "".join(
             f"<{tag}{kind}>{_text(formatting.cell(cell))}</{tag}>" for kind, cell in zip(kinds, cells)
         )
 
-    rows = "</tr><tr>".join([row("th", grid.headers), *(row("td", each) for each in grid.rows)])
+    body = [row("td", each) for each in grid.rows]
+    for index, share in enumerate(shares):
+        body[index] += f'<td class="bar"><div style="width: {share:.1%}"></div></td>'
+    rows = "</tr><tr>".join([row("th", grid.headers) + "<th></th>" * bool(shares), *body])
     kind = "box wide" if len(grid.headers) > 5 else "box"
     return f'<div class="{kind}"><h3>{_text(grid.title)}</h3><table><tr>{rows}</tr></table></div>'
