@@ -47,14 +47,15 @@ def test_a_straggler_that_moves_shows_with_its_own_part(tmp_path):
 
 def test_one_late_rank_of_512_keeps_its_lateness_and_its_name(tmp_path):
     input = np.full((512, 20), 0.001)
-    input[141, 10:] += 0.04
+    input[141] += 0.04
     found = chart(write_job(tmp_path, input, 0.05, 0.001), HEAT)
     [heat], axis = found["data"], found["layout"]["yaxis"]
     expected = np.zeros((64, 20))
-    expected[17, 10:] = 40
+    expected[17] = 40
     assert heat["z"] == expected.tolist()
-    assert heat["customdata"][17][10:] == [141] * 10
-    assert axis["ticktext"][axis["tickvals"].index(17)] == "136\N{EN DASH}143"
+    assert heat["customdata"][17] == [141] * 20
+    assert axis["ticktext"][axis["tickvals"].index(16)] == "128\N{EN DASH}135"
+    assert [(each["text"], each["y"]) for each in found["layout"]["annotations"]] == [("rank 141", 17)]
 
 
 def test_bins_leave_out_the_warm_up_and_add_up_to_the_step(tmp_path):
@@ -74,7 +75,7 @@ def test_a_stall_flattens_neither_chart(tmp_path):
     host[0, 30] = 60
     write_job(tmp_path, 0.001, 0.093, host)
     assert chart(tmp_path, PARTS)["layout"]["yaxis"]["range"] == pytest.approx([0, 200])
-    assert chart(tmp_path, HEAT)["data"][0]["zmax"] == pytest.approx(100)
+    assert chart(tmp_path, HEAT)["data"][0]["zmax"] == pytest.approx(50)
 
 
 def test_steps_that_a_rank_lacks_are_blank_and_not_on_time(tmp_path):

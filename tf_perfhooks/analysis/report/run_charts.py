@@ -116,10 +116,12 @@ def speed(subjects: Sequence[Subject]) -> list[Chart]:
             Chart("Throughput", data, {**axes(x_title, units, y={"rangemode": "tozero"}), **shading})
         )
     charts += each_run(subjects, lambda each: step_charts.parts_over_steps(each.bins) if each.bins else None)
-    charts += each_run(subjects, lambda each: step_charts.heat_map(each.bins) if each.bins else None)
+    charts += each_run(
+        subjects, lambda each: step_charts.heat_map(each.bins, each.summary.findings) if each.bins else None
+    )
     steps = np.concatenate([[], *(x[np.isfinite(x)] for _, _, (x, _, _) in rates)])
     for chart in charts:
-        chart.layout["margin"] = {"l": 90, "r": 10, "t": 36, "b": 40}
+        chart.layout["margin"] = {"l": 100, "r": 10, "t": 36, "b": 40}
         if len(steps) and all(each.bins.is_numbered for each in subjects if each.bins):
             chart.layout["xaxis"]["range"] = [steps.min() - 0.5, steps.max() + 0.5]
     return [chart._replace(wide=True) for chart in charts]

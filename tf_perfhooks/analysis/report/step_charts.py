@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...logs.table import Array
 from ...records import keys
 from ..figures.breakdown import known_parts
+from ..finding_types import Finding, Stalls, Straggler
 from ..summary_types import RankFigures
 from .bins import StepBins
 from .drawing import Chart, Plotly, axes, label, rounded
 
 _UNSPLIT = "not split"
 _PART_COLOURS = dict(zip((*keys.PARTS, _UNSPLIT), ("#e69f00", "#0072b2", "#cc79a7", "#009e73", "#b4bac4")))
-_LATE_COLOURS = [[0, "#0072b2"], [0.47, "#ffffff"], [0.53, "#ffffff"], [0.7, "#f2a066"], [1, "#a31500"]]
+_LATE_COLOURS = [[0, "#0072b2"], [0.47, "#f3f4f6"], [0.53, "#f3f4f6"], [0.7, "#f2a066"], [1, "#a31500"]]
 _MOST_ROWS = 64
 _MOST_TICKS = 16
 # The heat map's scale ends between these shares of a step: noise stays pale, and a stall hides nothing else.
-_SCALE_SHARES = (0.25, 1.0)
+_SCALE_SHARES = (0.25, 0.5)
 
 
 def _step_title(bins: StepBins) -> str:
@@ -51,13 +51,13 @@ def parts_over_steps(bins: StepBins) -> Chart | None:
     ]
     usual = np.nanpercentile(step, 90)
     is_cut = np.nanmax(step) > 4 * usual
-    y_title = "ms a step" + " (stalls are cut off)" * bool(is_cut)
-    layout = axes(_step_title(bins), y_title, y={"range": [0, 2 * usual]} if is_cut else {})
+    layout = axes(_step_title(bins), "ms a step", y={"range": [0, 2 * usual]} if is_cut else {})
     layout.update(barmode="stack", bargap=0, showlegend=True, hovermode="x unified")
-    return Chart("Parts of a step" + ", on the rank that was latest at the time" * several, data, layout)
+    title = "Parts of a step" + ", on the rank that was latest at the time" * several
+    return Chart(title + " (stalls are cut off)" * bool(is_cut), data, layout)
 
 
-def heat_map(bins: StepBins) -> Chart | None:
+def heat_map(bins: StepBins, findings: list[Finding]) -> Chart | None:
     """Of many ranks, a row stands for several neighbours, and shows the latest of them."""
     late = bins.lateness()
     if not np.isfinite(late).any():
@@ -72,7 +72,7 @@ def heat_map(bins: StepBins) -> Chart | None:
         owners.append([ranks[index] for index in latest])
     shortest, longest = np.nanmedian(bins.step) * np.array(_SCALE_SHARES)
     end = 1000 * float(np.clip(np.nanmax(late), shortest, longest))
-    bar = {"orientation": "h", "thickness": 10, "len": 0.4, "x": 0, "xanchor": "left", "y": 1, "ypad": 2}
+    bar = {"orientation": "h", "thickness": 10, "len": 0.4, "x": 0, "xanchor": "left", "y": 1, "ypad": 6}
     trace = {
         "type": "heatmap",
         "x": bins.edges.tolist(),
@@ -85,23 +85,28 @@ def heat_map(bins: StepBins) -> Chart | None:
         "colorscale": _LATE_COLOURS,
         "colorbar": {**bar, "yanchor": "bottom", "outlinewidth": 0, "ticksuffix": " ms", "tickformat": "+"},
     }
-    ticks = _ticks(np.nan_to_num(cells, nan=-np.inf).max(axis=1) >= end / 2)
+    spacing = -(-len(names) // _MOST_TICKS)
+    ticks = list(range(0, len(names), spacing))
     rows = {"tickvals": ticks, "ticktext": [names[row] for row in ticks], "autorange": "reversed"}
     plain = {"showgrid": False, "zeroline": False}
     layout = axes(_step_title(bins), "rank" + "s" * (size > 1), x=plain, y={**rows, **plain})
-    layout.update(height=110 + min(30 * len(names), 420), plot_bgcolor="#d5d9e0")
+    layout.update(height=120 + min(30 * len(names), 420), plot_bgcolor="#9aa1ad")
+    layout["annotations"] = _rank_labels(bins, findings, size, spacing) if spacing > 1 else []
     title = "How late each rank was" + ", by its input and host time" * (not bins.knows_communication)
     return Chart(title + f" (the latest of each {size})" * (size > 1), [trace], layout)
 
 
-def _ticks(is_late: Array) -> list[int]:
-    """The rows that get a label: the late ones first, and then as many others as there is room for."""
-    spacing = -(-len(is_late) // _MOST_TICKS)
-    rows: list[int] = []
-    for row in (*np.flatnonzero(is_late).tolist(), *range(0, len(is_late), spacing)):
-        if all(abs(row - other) >= (spacing + 1) // 2 for other in rows):
-            rows.append(row)
-    return sorted(rows)
+def _rank_labels(bins: StepBins, findings: list[Finding], size: int, spacing: int) -> list[Plotly]:
+    """The axis has no room for every rank, so those at fault are named where their trouble starts."""
+    labels: list[Plotly] = []
+    for each in findings:
+        if isinstance(each, (Straggler, Stalls)) and each.rank is not None and each.rank in bins.ranks:
+            row = bins.ranks.index(each.rank) // size
+            step = each.first_step if each.first_step and bins.is_numbered else bins.edges[0]
+            if all(abs(row - other["y"]) >= spacing for other in labels):
+                place = {"x": step, "y": row, "xanchor": "left", "yanchor": "top", "yshift": -3}
+                labels.append({"text": f"rank {each.rank}", "showarrow": False, **place})
+    return labels
 
 
 def parts_by_rank(ranks: list[RankFigures]) -> Chart | None:
