@@ -1,6 +1,7 @@
 """`perfhooks report`, and its page in a real browser."""
 
 import json
+import math
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ import pytest
 
 from tests.logs.writing import RankFile, line, save, write_job, write_results
 from tests.support import perfhooks, python, run
+from tf_perfhooks import Profiler
 from tf_perfhooks.analysis.report import Report
 from tf_perfhooks.records.causes import CALLBACK, START, Cost, Costs, Op, Stage, Trace
 
@@ -67,7 +69,9 @@ def test_runs_overlay_under_their_diagnosis_and_text_stays_text(tmp_path, render
 
 
 def test_the_incident_leads_and_the_names_in_a_trace_stay_text(tmp_path, rendered):
-    RankFile(tmp_path / "dead").train([0.1] * 20, loss=[1.0] * 19 + [np.nan])
+    with pytest.raises(OverflowError), Profiler(tmp_path / "dead", warmup_steps=0, backends=[]) as profiler:
+        for step in profiler.steps(range(30)):
+            profiler.log(loss=math.exp(0 if step < 20 else math.nan if step < 25 else 1000))
     file = RankFile(tmp_path / "slow").train([0.1] * 50, input_time=0.06, compute_time=0.01, host_time=0.03)
     stages = [Stage(f"map({HOSTILE})", 0.075, 0.075), Stage("batch", 0.025, 0.025)]
     file.log(*Trace(START, 1, 3, 0.1, 0.1, stages, [Op(f"op {HOSTILE}", 0.004)], 0.01).to_record())
