@@ -25,6 +25,14 @@ def test_it_imports_nothing():
     assert python(script).stdout == "set() set()\n"
 
 
+def test_it_can_be_imported_at_exit():
+    script = """
+        import atexit, importlib, threading
+        atexit.register(lambda: print(importlib.import_module("tf_perfhooks.measure.sync").sync_devices()))
+    """
+    assert python(script).stdout == "None\n"
+
+
 if find_spec("jax"):
 
     def test_jax_is_not_started_and_its_work_is_waited_for():
@@ -50,7 +58,7 @@ if find_spec("jax"):
 
     def test_jax_work_whose_result_is_dropped_is_waited_for():
         script = """
-            import jax, jax.numpy as jnp
+            import time, jax, jax.numpy as jnp
             from tf_perfhooks.measure.sync import sync_devices
 
             work = jax.jit(lambda x: jax.lax.fori_loop(0, 200, lambda _, y: jnp.tanh(y @ y), x))
@@ -58,13 +66,14 @@ if find_spec("jax"):
             with jax.set_mesh(jax.make_mesh((2,), ("x",))), jax.transfer_guard("disallow"):
                 sync_devices()
             jax.live_arrays = list  # hides a result as dropping it does, but lets the test look at it
-            result = work(x)
-            print(result.is_ready())
+            result, start = work(x), time.perf_counter()
             sync_devices()
-            print(result.is_ready())
+            synced = time.perf_counter()
+            result.block_until_ready()  # JAX may mark it as ready a moment after the work has ended
+            print(synced - start > time.perf_counter() - synced)
         """
         done = python(script, env={**os.environ, "XLA_FLAGS": "--xla_force_host_platform_device_count=2"})
-        assert done.stdout.split() == ["False", "True"]
+        assert done.stdout == "True\n"
         assert "can't wait" not in done.stderr
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from concurrent.futures import ThreadPoolExecutor
+import threading
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any, Callable
@@ -91,24 +91,29 @@ def _sync_jax(bridge: Any, device: Any) -> None:
     # A device works in order, so one more result waits for those that the program has not kept.
     for each in jax.local_devices() if everywhere else [device]:
         if (each.memory_stats() or {}).get("peak_bytes_in_use") != 0:  # JAX would reserve an unused GPU
-            with suppress(RuntimeError):  # no thread can start once Python is exiting
-                pending.append(_jax_marker(each)())
+            with suppress(RuntimeError):  # no thread may start once Python is exiting
+                if marker := _jax_marker(each):
+                    pending.append(marker())
     for array in pending:
         with suppress(RuntimeError):  # a failed array raises again for whoever uses it
             array.block_until_ready()
 
 
 @cache
-def _jax_marker(device: Any) -> Callable[[], Any]:
-    """Queues the least possible work on the device."""
+def _jax_marker(device: Any) -> Callable[[], Any] | None:
+    """Queues the least possible work on the device. None if JAX refuses."""
     jax = sys.modules["jax"]
+    built: list[Callable[[], Any]] = []
 
-    def build() -> Callable[[], Any]:
-        zero = jax.device_put(0.0, device)
-        return partial(jax.jit(lambda x: -x).lower(zero).compile(), zero)
+    def build() -> None:
+        with suppress(Exception):
+            zero = jax.device_put(0.0, device)
+            built.append(partial(jax.jit(lambda x: -x).lower(zero).compile(), zero))
 
-    with ThreadPoolExecutor(1) as outside:  # of the caller's trace and mesh, which belong to its thread
-        return outside.submit(build).result()
+    outside = threading.Thread(target=build)  # of the caller's trace and mesh, which belong to its thread
+    outside.start()
+    outside.join()
+    return built[0] if built else None
 
 
 _SYNCS: tuple[tuple[str, Callable[[Any, Any], None]], ...] = (
