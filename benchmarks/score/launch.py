@@ -7,11 +7,11 @@ import os
 import shutil
 import signal
 import socket
-import subprocess
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from threading import Event
 
@@ -101,11 +101,10 @@ def _launch(cases: dict[Path, Case], python: Path, stop: Event) -> None:
                 variant.save(run)
     shared = {**os.environ, **VARIABLES, "PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
     with (runs[0] / "output.txt").open("w") as output:
+        # Linux shares out the CPUs by session, which keeps one launch from crowding out another.
+        start = partial(psutil.Popen, cwd=ROOT, stdout=output, stderr=output, start_new_session=True)
         processes = [
-            psutil.Popen(
-                list(map(str, words)), cwd=ROOT, env=shared | own, stdout=output, stderr=subprocess.STDOUT
-            )
-            for words, own in _commands(case, python, runs)
+            start(list(map(str, words)), env=shared | own) for words, own in _commands(case, python, runs)
         ]
     try:
         started, since = 0, time.monotonic()

@@ -21,7 +21,7 @@ class Truth:
         self.clocks = [msgspec.json.decode(Clock.path(folder, r).read_bytes(), type=Clock) for r in ranks]
         lead = self.clocks[0]
         self.times = np.diff([lead.start, *lead.ends])
-        self.wall = max(clock.end for clock in self.clocks) - lead.start
+        self.wall = self.times.sum() + max(clock.evaluations.get(STEPS + 1, 0) for clock in self.clocks)
         #: What was planted, by rank and step.
         self.sites = {
             site: np.array([[case.delay(rank, step, site) for step in steps] for rank in ranks])

@@ -274,6 +274,7 @@ def has_epochs():
 def start_together(folder):
     """Clears what the case before has left, and waits for the other ranks."""
     gc.collect()
+    gc.freeze()  # or each collection would go through all of TensorFlow again
     ctypes.CDLL(None).malloc_trim(0)
     (folder / f"ready{rank}").touch()
     while len(list(folder.glob("ready*"))) < case.ranks:
