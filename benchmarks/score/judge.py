@@ -118,6 +118,8 @@ def _describe(finding: dict) -> str:
 
 def _faults_of_the_whole(summary: dict, case: Case) -> list[str]:
     faults = [f"status {summary['status']}"] * (summary["status"] != "complete" or bool(summary["incident"]))
+    if summary["world_size"] != case.ranks:
+        faults.append(f"the job has {case.ranks} ranks, not {summary['world_size']}")
     findings, diagnosis = summary.get("findings") or [], summary["diagnosis"]
     if findings and diagnosis and diagnosis["finding"] not in [each["finding"] for each in findings]:
         faults.append("the diagnosis is none of the findings")

@@ -71,7 +71,7 @@ class Planter:
         elif seconds:
             time.sleep(seconds)
         if site == "backward":
-            self.clock.arrivals[step] = time.time()
+            self.clock.arrivals[self.next_step] = time.time()
 
     def count_retraces(self) -> int:
         """A Python number that changes at each step that is to be traced anew."""

@@ -50,15 +50,13 @@ class Truth:
         return np.where(lost >= np.median(self.times) / 2, lost, 0)
 
     def _has_bottleneck(self, finding: dict) -> bool:
-        planned = dict.fromkeys(("input", "compute", "communication", "host"), 0.0)
-        for site, part in PARTS.items():
-            planned[part] += self.sites[site][:, MEASURED].mean(axis=1).min()
-        part, extra = finding["part"], self.extra[MEASURED].mean()
-        is_large = planned.get(part, 0) >= (sum(planned.values()) + extra) / 5 or extra > max(
-            planned.values()
-        )
-        if part == "compute":
-            is_large = is_large or (not self.case.xla and finding.get("seconds") is None)
+        """Whether the clock leaves room for that share. Waiting for a planted delay is no communication."""
+        part = finding["part"]
+        planned = [self.sites[site][:, MEASURED].mean(axis=1).min() for site in PARTS if PARTS[site] == part]
+        room = (sum(planned) + self.extra[MEASURED].mean()) / self.times[MEASURED].mean()
+        is_large = room >= max(0.8 * finding["share"], 0.1)
+        if part == "compute" and not self.case.xla:  # the answer for a healthy run, if it promises nothing
+            is_large = is_large or finding["seconds"] is None
         # A name that belongs to no planted trouble must at least be that of a function that takes time.
         names = self.case.slow_names(part)
         is_named_well = (

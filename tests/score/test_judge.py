@@ -47,9 +47,9 @@ def record(folder, troubles, stall=0.0, other_cores=0.0):
 
 def scored(folder, *findings, **more):
     blank = dict.fromkeys(("rank", "part", "name", "first_step", "last_step", "best_throughput", "advice"))
-    blank |= {"seconds": 1.0, "lateness": 0.05}
+    blank |= {"seconds": 1.0, "lateness": 0.05, "share": 0.3}
     summary = {"status": "complete", "incident": None, "diagnosis": None, "throughput": {"value": 100.0}}
-    summary |= {"wall_time": {"total": 7.5}, "findings": [blank | each for each in findings]}
+    summary |= {"world_size": 2, "wall_time": {"total": 7.5}, "findings": [blank | each for each in findings]}
     return judge.score(folder, summary | more)
 
 
