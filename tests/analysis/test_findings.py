@@ -126,6 +126,12 @@ def test_pipelines_that_slow_down_together_are_a_slowdown(job):
     assert troubles(summary, "rank", "first_step", "name") == [("slowdown", None, 76, "map(decode)")]
 
 
+@pytest.mark.parametrize(("ranks", "expected"), [(2, ("slowdown", None)), (8, ("straggler", 0))])
+def test_without_a_trace_input_that_turns_slow_is_one_ranks_only_among_many(job, ranks, expected):
+    summary = job(ranks, input=[0.039 * (N > 75)] + [0] * (ranks - 1))
+    assert troubles(summary, "rank") == [expected] and "rank 0" in summary["diagnosis"]["finding"]
+
+
 def test_a_buffer_that_the_warm_up_filled_is_no_slowdown(job):
     summary = job(1, input=0.039 * (N > 30), records=[pipeline(0.064)])
     assert troubles(summary, "part") == [("bottleneck", "input")]
@@ -321,6 +327,14 @@ def test_the_turnover_between_epochs_is_laid_on_its_cause(job, kind, name, epoch
     assert_comes_true(summary["findings"][0], summary, job())
 
 
+def test_a_part_that_a_busy_machine_stretches_is_no_bottleneck(job):
+    load = {"cpu_percent": 8, "job_cpu_percent": 16, "cpu_wait_percent": 120, "other_cpu_percent": 180}
+    uneven = np.random.default_rng(0).uniform(0, 0.02, STEPS)
+    assert troubles(job(host=uneven), "part") == [("bottleneck", "host")]
+    assert troubles(job(host=uneven, beats=lambda rank, n: load)) == []
+    assert troubles(job(host=0.01, beats=lambda rank, n: load), "part") == [("bottleneck", "host")]
+
+
 def test_one_slow_callback_of_several_is_named_and_only_its_time_is_promised(job):
     slow, quick = np.full(STEPS, 0.03), np.full(STEPS, 0.01)
     summary = job(
@@ -399,3 +413,36 @@ def test_slow_input_that_moves_is_not_limited_by_the_rank_that_recovered(job):
     summary = job(input=delays, records=lambda rank: [pipeline(0.002 if rank else 0.056)])
     assert troubles(summary, "rank", "first_step") == [("straggler", 1, 71), ("straggler", 0, 1)]
     assert_comes_true(summary["findings"][0], summary, job(input=[delays[0], 0]))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_odd_numbers_in_a_log_break_no_rule(job, seed):
+    rng = np.random.default_rng(seed)
+
+    def odd():
+        return float(rng.choice([0, -1, 1e-300, 0.05, 3, 1e300, np.nan, np.inf]))
+
+    def step():
+        return int(rng.choice([0, -5, 1, 80, 150, 10**30]))
+
+    def records(rank):
+        kinds = ["callback", "data", "turnover", "retracing", "recompiling"]
+        stages, ops = [Stage("map(a)", odd(), odd(), odd())], [Op("a", odd())]
+        named = [Cost(kind, "a", odd(), step(), odd(), step()) for kind in rng.choice(kinds, 2).tolist()]
+        return [
+            Trace("start", step(), step(), odd(), odd(), stages, ops, odd()),
+            Costs(step(), step(), False, named),
+        ]
+
+    def beats(rank, n):
+        return {
+            key: odd() for key in ("memory_bytes", "memory_free", "cpu_percent", "quota_throttled_percent")
+        }
+
+    for _ in range(4):
+        delays = {
+            part: [0.03 * (N > rng.integers(200)) + (N == rng.integers(200)) * odd() for _ in range(2)]
+            for part in ("input", "compute", "host")
+        }
+        summary = job(records=records, beats=beats, epoch=int(rng.integers(1, 99)), **delays)
+        assert all(each["finding"] and (each["gain"] or 0) <= 1 for each in summary["findings"])

@@ -75,6 +75,8 @@ class Slowdown(Finding, kw_only=True, tag="slowdown"):
 
     step_time_before: float
     step_time: float
+    #: As for `Bottleneck`.
+    waiting_rank: int | None = None
 
 
 class Stalls(Finding, kw_only=True, tag="stalls"):

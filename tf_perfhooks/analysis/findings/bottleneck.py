@@ -31,7 +31,7 @@ def bottleneck(evidence: Evidence) -> Iterator[Bottleneck]:
     is_explained = is_late or any(isinstance(each, (Retracing, Recompiling)) for each in evidence.found)
     for part in large:
         is_largest = part == ordered[0] and not is_explained
-        if not is_largest and not (part in (INPUT, HOST) and _is_a_loss(saved[part], total)):
+        if not is_largest and not (part in (INPUT, HOST) and _is_a_loss(evidence, saved[part])):
             continue
         span, others = evidence.span(), [each for each in large if each != part]
         found = Bottleneck(
@@ -55,10 +55,11 @@ def bottleneck(evidence: Evidence) -> Iterator[Bottleneck]:
             yield found
 
 
-def _is_a_loss(seconds: Array, total: float) -> bool:
-    """A busy machine adds some of any part now and then. So it must be in most steps, or be very large."""
-    is_steady = np.quantile(seconds, 0.2) >= max(_USUAL_SECONDS, seconds.mean() / 2)
-    return bool(is_steady or (seconds.sum() >= 2 * _LARGE_SHARE * total and seconds.mean() >= _USUAL_SECONDS))
+def _is_a_loss(evidence: Evidence, seconds: Array) -> bool:
+    """A busy machine stretches any part in most steps. On one, it must be long in nearly all."""
+    share = float(seconds.sum() / evidence.steps.times.sum())
+    is_steady = np.quantile(seconds, 0.1) >= seconds.mean() * 2 / 3
+    return bool(seconds.mean() >= _USUAL_SECONDS and (is_steady or not evidence.may_be_load(share)))
 
 
 def _named(evidence: Evidence, found: Bottleneck, seconds: float) -> Bottleneck:
@@ -68,16 +69,11 @@ def _named(evidence: Evidence, found: Bottleneck, seconds: float) -> Bottleneck:
     rank, each_step = steps.ranks[int(means.argmax())], seconds / len(steps)
     names = evidence.causes.by_name(rank, found.part, span)
     found.name = culprit(names, {}, each_step / 2)
-    if found.part == COMPUTE:
-        return found
     if found.part == HOST:
-        return evidence.promise(
-            found, min(seconds, names[found.name] * len(steps)) if found.name else seconds
-        )
-    paces = evidence.pipeline_times(span)
-    others = [pace for other, pace in paces.items() if other != rank]
-    if len(means) > 1 and np.sort(means)[-2] < means.max() / 2 and max(others, default=0) < each_step / 2:
-        found.waiting_rank, found.punctual_ranks = rank, 0
+        evidence.promise(found, min(seconds, names[found.name] * len(steps)) if found.name else seconds)
+    if found.part != INPUT:
+        return found
+    found.waiting_rank, paces = evidence.waiting_rank(), evidence.pipeline_times(span)
     if found.name and (pace := paces.get(rank)) and (trace := evidence.causes.trace(rank, span)):
         # The other stages remain, one after the other or side by side.
         rest = max(

@@ -40,7 +40,7 @@ def _found(
                         else steps.times
                     )
                 # The log says how many steps of a window it struck. Those are its longest.
-                inside = np.flatnonzero((steps.numbers >= window.first) & (steps.numbers <= window.last))
+                inside = np.arange(*steps.numbers.searchsorted([window.first, window.last + 1]))
                 share = min(len(inside) / max(window.last - window.first + 1, 1), 1)
                 count = round(cost.steps * share)
                 hit[inside[np.argsort(-np.asarray(own)[inside])[:count]]] = True

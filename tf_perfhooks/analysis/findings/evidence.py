@@ -52,6 +52,14 @@ class Evidence:
     def is_notable(self, seconds: float) -> bool:
         return seconds >= NOTABLE_SHARE * self.training
 
+    def may_be_load(self, share: float) -> bool:
+        """Whether some rank's threads waited for other processes for this share of the time, added up."""
+        for rank in self.steps.ranks:
+            waiting, others = self.samples(rank, "cpu_wait_percent", "other_cpu_percent")[2:]
+            if len(waiting) and np.minimum(waiting, others).mean() >= 100 * share:
+                return True
+        return False
+
     def pipeline_times(self, span: Span) -> dict[int, float]:
         """The time that each rank's pipeline needs for a batch, where a trace tells."""
         traces = {rank: self.causes.trace(rank, span) for rank in self.steps.ranks}
@@ -62,6 +70,13 @@ class Evidence:
             and each.pipeline_time
             and not each.first_step <= self.slow_until.get(rank, -1) < sum(span) / 2
         }
+
+    def waiting_rank(self, steps: Array | slice = slice(None)) -> int | None:
+        """The one rank that waits for input in these steps, unless a trace shows another to be slow too."""
+        waits = self.steps.own[INPUT][:, steps].mean(axis=1)
+        rank = self.steps.ranks[int(waits.argmax())]
+        others = [pace for other, pace in self.pipeline_times(self.span(steps)).items() if other != rank]
+        return rank if len(waits) > 1 and max(np.sort(waits)[-2], 0, *others) < waits.max() / 2 else None
 
     def promise(self, finding: AnyFinding, saved: float, steps: Array | slice = slice(None)) -> AnyFinding:
         """Adds the gain of saving so many seconds in these steps, as far as the pipelines can keep up."""

@@ -14,7 +14,7 @@ from .causes import Span, culprit
 from .evidence import PACING_SHARE, Evidence
 
 _SLOWER_SHARE = 0.15
-_SUDDEN_SHARE = 0.7
+_MOST = 0.7
 _BLOCKS = 20
 
 
@@ -41,7 +41,10 @@ def slowdown(evidence: Evidence) -> Iterator[Slowdown]:
     was_slow = max(evidence.pipeline_times(evidence.span()).values(), default=0) >= PACING_SHARE * now
     if (part == INPUT and was_slow) or not evidence.is_notable(seconds):
         return
-    if not any(_has_caused(each, earlier, seconds) for each in evidence.found):
+    # Other load slows every part a little, and most of all the ranks' meeting.
+    is_spread = part not in steps.own or growth[part] < _MOST * (now - before)
+    is_load = is_spread and evidence.may_be_load(1 - before / now)
+    if not is_load and not any(_has_caused(each, earlier, seconds) for each in evidence.found):
         found = Slowdown(
             first_step=span.first,
             last_step=span.last,
@@ -50,10 +53,11 @@ def slowdown(evidence: Evidence) -> Iterator[Slowdown]:
             name=_name(evidence, part, span, fast, lost),
             step_time_before=before,
             step_time=now,
+            waiting_rank=evidence.waiting_rank(slow) if part == INPUT else None,
         )
         # Where it crept in, the steps before it were slowed too, and are no measure of a healthy one.
         early, late = (np.median(each) - before for each in np.array_split(steps.times[slow], 2))
-        yield evidence.promise(found, seconds, slow) if early >= _SUDDEN_SHARE * late else found
+        yield evidence.promise(found, seconds, slow) if early >= _MOST * late else found
     for values in (steps.times, steps.waits, *steps.own.values()):
         values[..., slow] = np.resize(values[..., fast].T, values[..., slow].T.shape).T
 

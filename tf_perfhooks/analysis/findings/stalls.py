@@ -34,9 +34,9 @@ def turnover(evidence: Evidence) -> Iterator[Overhead]:
     typical = float(np.median(lost[starts]) * starts.sum())
     if not evidence.is_notable(typical) or not (owners := _owners(steps, lost)):
         return
-    rank, part = max(owners, key=lambda owner: lost[owners[owner]].sum())
+    rank, part = max(owners, key=lambda owner: (len(owners[owner]), owner[0] is None))
     seconds, (first, last) = float(lost.sum()), evidence.span(starts)
-    source, name = _named(evidence, rank, (*PYTHON, causes.DATA, causes.TURNOVER), starts, seconds)
+    source, name, named = _named(evidence, rank, (*PYTHON, causes.DATA, causes.TURNOVER), starts, seconds)
     is_large = source in PYTHON or (starts.sum() > 1 and typical >= _TURNOVER_SHARE * evidence.training)
     if source != causes.DATA and (rank is not None or not is_large):
         return
@@ -53,7 +53,7 @@ def turnover(evidence: Evidence) -> Iterator[Overhead]:
         share=seconds / (wall.total if wall else evidence.training),
         source=source,
     )
-    yield evidence.promise(found, seconds)
+    yield evidence.promise(found, min(seconds, named) if found.name else seconds)
     evidence.explain(starts)
 
 
@@ -143,14 +143,14 @@ def _owners(steps: StepParts, lost: Array) -> dict[tuple[int | None, Part], Arra
 
 def _named(
     evidence: Evidence, rank: int | None, kinds: Container[str], steps: Array, seconds: float
-) -> tuple[str | None, str | None]:
-    """The kind and the name of the cost that peaks in these steps, if it explains half of their time."""
+) -> tuple[str | None, str | None, float]:
+    """The kind, name and seconds of the cost that peaks in these steps, if it explains half of their time."""
     numbers = evidence.steps.numbers[steps]
     near = {number + shift for number in numbers.tolist() for shift in (-1, 0)}
     totals: defaultdict[tuple[str | None, str | None], float] = defaultdict(float)
     for window, cost in evidence.causes.costs(evidence.steps.ranks[0] if rank is None else rank, kinds):
         if cost.longest_step in near:
-            count = int(((numbers >= window.first) & (numbers <= window.last + 1)).sum())
+            count = int(numbers.searchsorted(window.last + 2) - numbers.searchsorted(window.first))
             totals[cost.kind, cost.name] += min(cost.seconds, cost.longest * count)
-    likely = [each for each, total in totals.items() if total >= seconds / 2]
-    return max(likely, key=totals.__getitem__, default=(None, None))
+    most = max(totals, key=totals.__getitem__, default=(None, None))
+    return (*most, totals[most]) if totals[most] >= seconds / 2 else (None, None, 0.0)

@@ -85,7 +85,7 @@ def _late_in(evidence: Evidence, part: Part) -> Iterator[_Late]:
     passing = _PASSING_SHARE * float(np.quantile(times, 0.1))
     may_be_late = late.sum(axis=1, where=late >= passing) >= NOTABLE_SHARE * evidence.training
     for index in np.flatnonzero(is_steady | may_be_late).tolist():
-        steps = above(late[index], max(passing, 2 * float(jitter(late[index]))))
+        steps = above(late[index], max(passing, float(jitter(late[index]))))
         if is_steady[index] and late[index, steps].sum() < 0.8 * late[index].sum():
             steps = np.ones(len(times), bool)
         if not evidence.is_notable(seconds := float(late[index, steps].sum())):
@@ -126,6 +126,10 @@ def _has_the_slow_pipeline(evidence: Evidence, late: _Late) -> bool:
             paces = evidence.pipeline_times(span)
             if before.max() >= late.seconds.mean() / 4 and max(paces.values()) >= PACING_SHARE * before.max():
                 return True
+    # Had all of many pipelines slowed down at once, more than one buffer would have run empty.
+    is_rare = np.quantile(waits.mean(axis=1), 0.75) < late.seconds.mean() / 10
+    if len(waits) >= _MANY_RANKS and late.steps.argmax() >= SHORTEST_STRETCH and is_rare:
+        return True
     if evidence.job.ranks[steps.ranks[late.place]].features.prefetch is False:
         return True
     # Without prefetching, each rank waits for its own pipeline's time at every step.

@@ -34,6 +34,10 @@ _REMEDIES = {
     ),
 }
 _SUBJECTS = {"input": "the input pipeline", "compute": "the model's step", "host": "Python between steps"}
+_WAITING = (
+    "Only rank {} waits for it, but prefetching can hide the others' wait, and no trace tells whether their "
+    "pipelines are faster"
+)
 _MISSING_RANK_ADVICE = "Rule out a slow rank first: profile every rank, and read their files from one folder."
 #: What to check on a rank that is slow in a part.
 _CHECKS = {
@@ -99,10 +103,7 @@ def _bottleneck(found: types.Bottleneck, summary: Summary) -> tuple[str, str]:
     if found.runner_up:
         text += "; then {}, {:.0%}".format(*found.runner_up)
     if found.waiting_rank is not None:
-        text += (
-            f". Rank {found.waiting_rank} waits longest, but the log has no trace to tell whether the other"
-        )
-        text += " pipelines are any faster, since prefetching can hide their wait"
+        text += f". {_WAITING.format(found.waiting_rank)}"
     elif found.punctual_ranks and found.part == "input" and knows_all_ranks:
         text += ". It is slow on every rank"
     elif found.punctual_ranks:
@@ -136,6 +137,7 @@ def _slowdown(found: types.Slowdown, summary: Summary) -> tuple[str, str]:
         f"Steps take {duration(found.step_time)} {_steps(found)}, up from {duration(found.step_time_before)}."
     )
     text += f" The time goes{_place(found).replace(' in ', ' to ', 1)}." * bool(found.part)
+    text += f" {_WAITING.format(found.waiting_rank)}." * (found.waiting_rank is not None)
     return text, f"Look for what changed at step {found.first_step:,}. {_check(found)}"
 
 
