@@ -49,9 +49,9 @@ SCENARIOS = {
     "healthy_lengths": SINGLE,
     "load": SINGLE[:2],
     "steady+stalls": SEVERAL,
-    "steady+slowdown": SEVERAL,
+    "steady+slowdown": HOROVOD,
     "starved+evaluation": ALL,
-    "starved+steady": SEVERAL,
+    "starved+steady": HOROVOD,
     "late+leak": SEVERAL,
     "callback+nan": ALL[1:],
 }
@@ -140,6 +140,7 @@ def new_case(
     ranks = ranks or {"horovod": rng.choices((2, 3), (5, 1))[0], "multiworker": 2}.get(launcher, 1)
     case = Case(scenario, launcher, style, ranks, work=round(rng.uniform(0.05, 0.06), 4))
     case.prefetch, case.repeats = rng.random() < 0.5, rng.random() < 0.5
+    case.prefetch |= launcher == "multiworker" or (launcher, style) == ("current", "keras")  # these always do
     case.position = rng.randint(0, len(CALLBACKS))
     case.buffer = {"healthy_cache": "cache", "healthy_shuffle": "shuffle"}.get(scenario)
     case.validates = scenario == "healthy_validation"
@@ -169,7 +170,8 @@ def _troubles(rng: random.Random, case: Case, name: str, site: str) -> list[Trou
 
     def delay(kind: str, rank: Optional[int], steps: list[int], seconds: float, site: str = site) -> Trouble:
         names = {"input": STAGES, "host": CALLBACKS}.get(site, (None,))
-        hidden = case.work if site == "input" and case.prefetch else 0.0
+        # A prefetch hides a step's worth of reading, and a step is its work and the framework's own time.
+        hidden = 1.2 * case.work if site == "input" and case.prefetch else 0.0
         return Trouble(kind, rank, steps, round(seconds + hidden, 4), site, rng.choice(names))
 
     def straggler(rank: int, steps: list[int]) -> Trouble:

@@ -99,10 +99,7 @@ def eval_batches(context=None):
 
 
 def distributed(make):
-    if launcher != "multiworker":
-        return make()
-    options = tf.distribute.InputOptions(experimental_fetch_to_device=case.prefetch)
-    return strategy.distribute_datasets_from_function(make, options)
+    return strategy.distribute_datasets_from_function(make) if launcher == "multiworker" else make()
 
 
 def sequence():
