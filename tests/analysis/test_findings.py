@@ -441,7 +441,7 @@ def test_odd_numbers_in_a_log_break_no_rule(job, seed):
 
     for _ in range(4):
         delays = {
-            part: [0.03 * (N > rng.integers(200)) + (N == rng.integers(200)) * odd() for _ in range(2)]
+            part: [0.03 * (rng.integers(200) < N) + (rng.integers(200) == N) * odd() for _ in range(2)]
             for part in ("input", "compute", "host")
         }
         summary = job(records=records, beats=beats, epoch=int(rng.integers(1, 99)), **delays)

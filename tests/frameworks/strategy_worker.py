@@ -75,8 +75,8 @@ def with_loop(out, input=0.0, host=0.0, reads_inside=False, **delays):
         return strategy.reduce("sum", strategy.run(step, next(item) if reads_inside else item), None)
 
     dataset, losses = strategy.experimental_distribute_dataset(batches(input)), []
-    with Profiler(out, **OPTIONS) if out else contextlib.nullcontext():
-        for item in [iter(dataset)] * STEPS if reads_inside else dataset:
+    with Profiler(out, **OPTIONS) if out else contextlib.nullcontext() as profiler:
+        for item in profiler.steps([iter(dataset)] * STEPS) if reads_inside else dataset:
             time.sleep(host)
             losses.append(float(distributed_step(item)))
     if out and is_slow:

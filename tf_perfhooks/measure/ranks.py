@@ -79,12 +79,25 @@ def is_parameter_server() -> bool:
 def strategy_layout(strategy: Any = None) -> tuple[int, int]:
     """The processes of a `tf.distribute` strategy, by default the one in scope, and the replicas of each."""
     if strategy is None and hasattr(sys.modules.get("tensorflow"), "distribute"):
-        strategy = sys.modules["tensorflow"].distribute.get_strategy()
+        distribute = sys.modules["tensorflow"].distribute
+        if not distribute.has_strategy():
+            return _cluster_layout()
+        strategy = distribute.get_strategy()
     total = getattr(strategy, "num_replicas_in_sync", 1)
     if total == 1:
         return 1, 1
     local = len(strategy.extended.worker_devices)
     return max(total // local, 1), local
+
+
+def _cluster_layout() -> tuple[int, int]:
+    """That of a multi-worker strategy that has joined its cluster. A loop usually runs outside its scope."""
+    with suppress(Exception):
+        context = sys.modules["tensorflow.python.eager.context"].context_safe()
+        jobs = context._collective_ops_server_def.cluster.job
+        workers = sum(len(job.tasks) for job in jobs if job.name in ("chief", "worker"))
+        return max(workers, 1), max(len(context.list_logical_devices("GPU")), 1)
+    return 1, 1
 
 
 def launch_token() -> str | None:

@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from ...measure.loop_step import StepCall
-from ...measure.samples import leading_dimension
 from . import losses
 from .stack import StepBody, Traced
 from .tracing import SEVERAL_LOSSES
@@ -37,9 +36,9 @@ def read_rows(call: StepCall, traced: Traced, results: Any) -> None:
 
 def read_bodies(call: StepCall, bodies: list[StepBody], results: Any) -> None:
     """Bodies are a step's replicas, or the batches that it accumulates."""
-    counts = [[leading_dimension(body.batch, last=last) for body in bodies] for last in (False, True)]
-    if all(count is not None for count in counts[0]):
-        call.counts = (sum(filter(None, counts[0])), sum(filter(None, counts[1])))
+    first, last = zip(*(body.counts for body in bodies))
+    if None not in first:
+        call.counts = (sum(first), sum(last))
     values = []
     for body in bodies:
         returned, targets = results if body.results is None else body.results, losses.distinct(body.targets)

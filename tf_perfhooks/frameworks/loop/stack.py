@@ -54,6 +54,8 @@ class StepBody:
     #: What its tapes have differentiated with respect to variables.
     targets: list[Any] = field(default_factory=list)
     is_open: bool = True
+    #: Of an eager one: the lengths of its batch's first and last arrays.
+    counts: tuple[int | None, int | None] = (None, None)
 
 
 class Stack:

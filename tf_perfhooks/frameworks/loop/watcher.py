@@ -18,6 +18,7 @@ from ...core.errors import Warnings
 from ...core.values import to_builtin
 from ...measure import loop
 from ...measure.loop_step import StepCall, outside_waits
+from ...measure.samples import leading_dimension
 from ...measure.stopwatch import is_end_of_data
 from ..guard import guarded
 from ..private import optimizer_iterations, replica_number
@@ -126,6 +127,9 @@ class Watcher:
     @guarded
     def _found(self, thread: Stack, body: StepBody) -> None:
         if tf.executing_eagerly():
+            body.counts = leading_dimension(body.batch), leading_dimension(body.batch, last=True)
+            for earlier in thread.bodies[-1:]:  # a step that accumulates must not keep its batches alive
+                earlier.batch = None
             thread.bodies = [*thread.bodies[-1023:], body]
         elif tf.inside_function():
             tracing.bodies.setdefault(tf.compat.v1.get_default_graph(), []).append(body)
@@ -204,7 +208,7 @@ class Watcher:
         own = [each for each in known if each.is_open and each.replica == body.replica]
         if is_eager and body.replicas == 1:  # each new batch of an accumulating step has a body of its own
             body.batch = self._reads.batch
-            own = [each for each in own if each.source is not None or each.batch is body.batch]
+            own = [each for each in own[-1:] if each.source is not None or each.batch is body.batch]
         if not own:
             is_declared = any(hasattr(function, "co_name") for function, _ in thread.calls)
             if not (is_declared or self.unedited_loop) or thread.is_in_keras():
