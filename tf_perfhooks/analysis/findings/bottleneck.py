@@ -69,7 +69,9 @@ def _named(evidence: Evidence, found: Bottleneck, seconds: float) -> Bottleneck:
     rank, each_step = steps.ranks[int(means.argmax())], seconds / len(steps)
     names = evidence.causes.by_name(rank, found.part, span)
     found.name = culprit(names, {}, each_step / 2)
-    if found.part == HOST:
+    # Much of a small part with no name is the framework's own.
+    can_promise = found.name or found.share >= 2 * _LARGE_SHARE
+    if found.part == HOST and can_promise:
         evidence.promise(found, min(seconds, names[found.name] * len(steps)) if found.name else seconds)
     if found.part != INPUT:
         return found
@@ -84,4 +86,4 @@ def _named(evidence: Evidence, found: Bottleneck, seconds: float) -> Bottleneck:
         is_serial_map = stage.name.startswith("map(") and stage.parallelism <= 1 and not stage.is_python
         found.already_on = [name for name in found.already_on if name != "parallel_map"]
         found.already_on += [] if is_serial_map else ["parallel_map"]
-    return evidence.promise(found, seconds)
+    return evidence.promise(found, seconds) if can_promise else found
