@@ -98,6 +98,8 @@ PROGRAMS = {
     "tap_session": [session],
     "as_tapped": [session],
     "sibling_hooks": [session],
+    "replace_hooks": [session],
+    "data_of_fit": [fit],
     "steps_to_run": [session],
     "estimator_locals": [estimator],
     "estimator_strategy": [estimator],

@@ -8,6 +8,8 @@ import click
 
 from ..autoattach.launch import check_module, check_script, launch
 
+_TRACES = {"host": True, "device": "device", "off": False}
+
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--out", metavar="DIR", default="perfhooks_out", show_default=True, help="The log's folder.")
@@ -23,6 +25,13 @@ from ..autoattach.launch import check_module, check_script, launch
 @click.option("--peak-flops", type=float, help="One worker's peak FLOP/s.")
 @click.option("--system-interval", type=float, help="Seconds between system samples, or 0.  [default: 5]")
 @click.option("--hang-after", type=float, help="Seconds without a step after which the run counts as hung.")
+@click.option(
+    "--trace",
+    type=click.Choice(list(_TRACES)),
+    default="host",
+    show_default=True,
+    help="The short traces to take. `device` adds the GPU's kernels.",
+)
 @click.option("--histograms-every", type=int, help="Steps between histograms of the weights.")
 @click.option("--dllogger-2019", is_flag=True, help="Have `import dllogger` give the API of 2019.")
 @click.argument("script")
@@ -36,6 +45,7 @@ def command(
     """
     (check_module if is_module else check_script)(script)
     options = {name: value for name, value in flags.items() if value is not None}
+    options["trace"] = _TRACES[options["trace"]]
     if options.get("system_interval") == 0:
         options["system_interval"] = None
     launch(["-m" if is_module else "--", script, *args], out, options, dllogger_2019=dllogger_2019)

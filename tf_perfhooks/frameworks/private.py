@@ -195,6 +195,15 @@ def sibling_hooks() -> list[Any]:
     return next((list(session._hooks) for session in sessions if hasattr(session, "run_step_fn")), [])
 
 
+@fenced("the time of other hooks has no name", None)
+def replace_hooks(replace: Callable[[list[Any]], list[Any]]) -> None:
+    """In the session that is calling `after_run`, from its next run on. The list may be the user's own."""
+    for frame in callers("run"):
+        if type(session := frame.f_locals.get("self")).__name__ == "_HookedSession":
+            vars(session)["_hooks"] = replace(vars(session)["_hooks"])
+            return
+
+
 @fenced("the hook can't tell how many steps are to come", None)
 def steps_to_run(hooks: Iterable[Any], global_step: int | None) -> int | None:
     for hook in hooks:
@@ -299,6 +308,21 @@ def watch_batches(fit: FrameType, watch: Callable[[Any], Any]) -> None:
     epochs._get_iterator = lambda: watch(cast(Any, get_batches())())
     if epochs._current_iterator is not None:
         epochs._current_iterator = watch(epochs._current_iterator)
+
+
+@fenced("the time of the data between epochs has no name", (None, None))
+def data_of_fit(fit: FrameType) -> tuple[Any, Any]:
+    """Keras's adapter of the training data, and on TensorFlow the dataset that it has made."""
+    known = fit.f_locals
+    if handler := known.get("data_handler"):
+        return handler._adapter, handler._dataset
+    epochs = known.get("epoch_iterator")
+    return getattr(epochs, "data_adapter", None), getattr(epochs, "_distributed_dataset", None)
+
+
+def sequence_of(adapter: Any) -> Any:
+    """The user's `Sequence` or `PyDataset`, or None."""
+    return getattr(adapter, "_keras_sequence", getattr(adapter, "py_dataset", None))
 
 
 def runs_ahead_of_the_device(callback_list: Any, without: Any) -> bool:

@@ -105,6 +105,7 @@ class Engine:
                 monitor.before_first_step()
             self._write_segment_init(run, segment)
             self._own_time, segment.lap_start = 0.0, segment.now()
+            run.causes.begin(segment, self.settings)
         segment.is_stepping = True
 
     def record_step(
@@ -122,6 +123,8 @@ class Engine:
         if recover := run.after_stall:
             recover()
         run.last_step_at, segment.is_idle = time.monotonic(), False
+        if keys.SHAPE in metrics:
+            segment.shapes.add(metrics.pop(keys.SHAPE))
         if not segment.metric_names.issuperset(metrics):
             metrics = self._describe_metrics(run, segment, metrics)
         if samples is None:
@@ -154,6 +157,7 @@ class Engine:
         if run.samples:
             self._write_system_samples(run, segment.writer)
         self._note_own_time(started)
+        run.causes.add(segment, step)
 
     def record_failure(self, error: BaseException) -> None:
         """Logs an exception that is ending the run, for a framework that will not close its segment."""
@@ -264,6 +268,7 @@ class Engine:
         segment.is_open = segment.is_stepping = False
         run.segments.pop()
         try:
+            run.causes.end(segment)
             if run.segments:
                 run.segments[-1].resume(segment.mode, at)
                 return

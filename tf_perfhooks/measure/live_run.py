@@ -18,6 +18,7 @@ from ..records.health import ProcessInfo
 from ..records.keys import Data
 from ..records.step import Step, SystemSample, job_samples
 from ..records.summary import ModeTotals, SummaryRecord
+from .causes.listener import Causes
 from .host.hardware import describe_hardware
 from .host.system import KEPT_SAMPLES
 from .ranks import RankInfo, launch_token
@@ -45,6 +46,7 @@ class LiveRun:
         self.after_stall: Callable[[], None] | None = None
         #: The system samples that the file has, and the totals and the user's backends don't.
         self.samples: deque[SystemSample] = deque(maxlen=KEPT_SAMPLES)
+        self.causes = Causes()
         self.world_size = 1
         self.totals = SummaryRecord(
             settings.unit, flops_per_sample=settings.flops_per_sample, peak_flops=settings.peak_flops

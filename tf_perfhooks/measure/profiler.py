@@ -49,6 +49,7 @@ class Profiler(Attachment):
         peak_flops: float | None = None,
         system_interval: float | None = 5.0,
         hang_after: float | None = None,
+        trace: bool | str = True,
         sync: bool | Callable[[], Any] = False,
         clock: Callable[[], float] | None = None,
         **unknown: object,

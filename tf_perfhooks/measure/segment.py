@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Callable, NamedTuple
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Any, Callable, NamedTuple
 
 from ..records import keys
 from ..records.bookkeeping import Span, Unmeasured
@@ -35,6 +38,18 @@ class SegmentSpec(NamedTuple):
     visible_gpus: str | None = None
 
 
+class Subject(NamedTuple):
+    """The framework's objects, in which a trace finds its names. A hand-written loop has none."""
+
+    #: A Keras model, and the dataset that it is fitted on.
+    model: Any = None
+    data: Any = None
+    #: A session, the ops of its step, and the types of its devices if they are in this process.
+    session: Any = None
+    ops: Collection[Any] = ()
+    devices: Collection[str] = ()
+
+
 class Segment:
     """Counts and times the steps. Its clock stands still during pauses and nested evaluations."""
 
@@ -63,6 +78,11 @@ class Segment:
         self.metric_names: set[str] = set()
         #: The part of the step that is running now, or None where that can't be told. Any thread may ask.
         self.phase: Callable[[], str | None] = lambda: None
+        self.subject = Subject()
+        #: Since the last step: the seconds by a `Cost`'s kind and name, and the shapes that XLA was given.
+        self.costs: dict[tuple[str, str], float] = {}
+        self.shapes: set[object] = set()
+        self.on_suspend: Callable[[], None] = lambda: None
         self._clock = clock
         self._explained: set[str] = set()
         self._left_out = self._suspended_at = 0.0
@@ -87,6 +107,7 @@ class Segment:
         if not self._suspensions:
             self.left_out_for = cause
             self._suspended_at = self._clock() if at is None else at
+            self.on_suspend()
         self._suspensions += 1
 
     def resume(self, cause: str, at: float | None = None) -> None:
@@ -100,6 +121,20 @@ class Segment:
                 self.writer.log(*Span(cause, seconds).to_record())
             elif self.lap_start is not None:
                 self.paused += seconds
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """For the profiler's work on a trace, which a run without it would not have."""
+        start = perf_counter()
+        try:
+            yield
+        finally:
+            if not self._suspensions and self._clock is perf_counter:
+                self._left_out += perf_counter() - start
+
+    def add_cost(self, key: tuple[str, str], seconds: float) -> None:
+        if self.lap_start is not None:
+            self.costs[key] = self.costs.get(key, 0.0) + seconds
 
     def explain(self, key: str, reason: str) -> None:
         """Says once in the log why `key` is null."""

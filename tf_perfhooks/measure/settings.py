@@ -35,6 +35,7 @@ class Settings:
     peak_flops: float | None
     system_interval: float | None
     hang_after: float | None
+    trace: bool | str = True
     histograms_every: int | None = None
 
     @classmethod
@@ -60,6 +61,8 @@ class Settings:
             ):
                 raise ValueError(f"{name} must be a number above 0, or None, not {value!r}")
             setattr(self, name, to_builtin(value))
+        if not (isinstance(self.trace, bool) or self.trace == "device"):
+            raise ValueError(f"trace must be True, False or 'device', not {self.trace!r}")
         if self.peak_flops and not self.flops_per_sample:
             raise ValueError("peak_flops needs flops_per_sample too")
         if not (isinstance(self.unit, str) and self.unit.isidentifier()) or self.unit == "steps":

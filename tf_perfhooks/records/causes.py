@@ -13,6 +13,8 @@ START, SLOWDOWN = "start", "slowdown"
 
 # The kinds of `Cost`.
 CALLBACK, HOOK = "callback", "hook"
+#: A callback or hook of Horovod's, whose time may be a wait for another rank.
+COLLECTIVE = "collective"
 #: The data's own work between epochs, such as a `Sequence.on_epoch_end`.
 DATA = "data"
 #: The rest of the time from one epoch's last step to the next one's first, which is Keras's own.
@@ -103,6 +105,7 @@ class Features(_Record):
     key: ClassVar[str] = keys.FEATURES
     xla: Optional[bool] = None
     mixed_precision: Optional[bool] = None
+    #: Also where TensorFlow has added it. False only where a trace shows that nothing reads ahead.
     prefetch: Optional[bool] = None
     #: Whether the pipeline has maps, and all of them are parallel.
     parallel_map: Optional[bool] = None

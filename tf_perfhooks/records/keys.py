@@ -65,6 +65,8 @@ SECTION_PREFIX = "section/"
 WEIGHT_PREFIX = "weight/"
 ROUNDED_PREFIX = "rounded/"
 LEARNING_RATE = "learning_rate"
+#: Among a probe's values, a number for the batch's shape. It is never logged.
+SHAPE = "perfhooks/shape"
 #: In a SYSTEM or HISTOGRAM record, the last finished training step.
 LAST_STEP = "n"
 

@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any, Callable
 from ...core.values import to_builtin
 from ...measure.engine import Engine
 from ...measure.samples import as_count, leading_dimension
-from ...measure.segment import Segment
+from ...measure.segment import Segment, Subject
 from ...measure.stopwatch import NO_TIMING, Stopwatch, Timing
 from ...records import keys
 from .. import private
 from ..guard import guarded
 from ..reading import Reading
 from . import optimizer, reasons
+from .between_steps import BetweenSteps
 from .input.batches import BatchReads
 from .means import RunningMeans
 from .train_function import TimedFunction, is_made_by_keras, traced_graphs
@@ -44,7 +45,8 @@ class KerasCall:
         self.first_batch = 0
         #: Whether Keras has begun a batch, and has yet to call the train function.
         self.is_announced = False
-        self.has_validated = False
+        self.has_validated = self.is_new_epoch = False
+        self._between: BetweenSteps | None = None
         self._engine, self._warnings = engine, engine.warnings
         self._steps_per_epoch, self._is_distributed = steps_per_epoch, is_distributed
         self._probe: KerasProbe | None = None
@@ -83,7 +85,21 @@ class KerasCall:
             self._timer = TimedFunction(self.model.train_function, self._run)
             vars(self.model)["train_function"] = self._timer
 
+    def watch_between_steps(self, callback_list: Any) -> None:
+        fits = (frame for frame in private.callers("fit") if frame.f_locals.get("self") is self.model)
+        adapter, data = private.data_of_fit(fit) if (fit := next(fits, None)) else (None, None)
+        self.segment.subject = Subject(self.model, data)
+        if callback_list is not None and self._engine.settings.breakdown:
+            self._between = BetweenSteps(self.segment, callback_list, adapter)
+
+    def note_new_epoch(self) -> None:
+        self.is_new_epoch = False
+        if self._between:
+            self._between.note_new_epoch()
+
     def detach(self) -> None:
+        if self._between:
+            self._between.close()
         if self._probe:
             self._probe.detach()
         if self._reads:

@@ -56,6 +56,7 @@ class ProfilerCallback(Attachment):
         peak_flops: float | None = None,
         system_interval: float | None = 5.0,
         hang_after: float | None = None,
+        trace: bool | str = True,
         histograms_every: int | None = None,
         **unknown: object,
     ) -> None:
@@ -100,6 +101,7 @@ class ProfilerCallback(Attachment):
         if (call := self._calls.get(keys.TRAIN)) is None:
             return
         call.means.restart()
+        call.is_new_epoch = True
         self._engine.open_epoch(call.segment, int(epoch))
         if not call.segment.steps:  # only now has a callback such as BackupAndRestore restored the model
             steps, epochs = self._fit_params.get("steps"), self._fit_params.get("epochs") or 1
@@ -186,6 +188,8 @@ class ProfilerCallback(Attachment):
                 self._end_epochs_after(callback_list)
             nested_calls.watch_during(call)
         call.attach(runs_ahead=any(private.runs_ahead_of_the_device(each, self) for each in callback_lists))
+        if mode == keys.TRAIN:
+            call.watch_between_steps(callback_lists[-1] if callback_lists else None)
 
     @guarded
     def _end(self, mode: str) -> None:
@@ -219,6 +223,8 @@ class ProfilerCallback(Attachment):
             call.first_batch, call.is_announced = batch, True
             if not call.segment.is_stepping:
                 self._engine.start_step(call.segment)
+            if call.is_new_epoch:
+                call.note_new_epoch()
             if call.means.is_stale:
                 call.means.catch_up()
 

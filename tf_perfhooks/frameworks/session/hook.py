@@ -14,14 +14,16 @@ from ...measure.attachment import Attachment
 from ...measure.engine import close_segment
 from ...measure.rank_writer import Backends, Folder
 from ...measure.ranks import current_rank, strategy_layout
-from ...measure.segment import Segment, SegmentSpec
+from ...measure.segment import Segment, SegmentSpec, Subject
 from ...measure.settings import Settings
 from ...measure.stopwatch import Stopwatch
 from ...records import keys
+from ...records.causes import HOOK
 from .. import private
 from ..graph.ops import BATCH_SOURCES, ancestors
 from ..guard import guarded, report
 from ..reading import Reading
+from ..timed import all_timed
 from ..versions import check_versions
 from . import training_ops
 from .probe import ProbeConfig, RunGraph, SessionProbe, progress_reader
@@ -83,6 +85,7 @@ class ProfilerHook(Attachment, _v1.train.SessionRunHook):  # type: ignore[misc, 
         peak_flops: float | None = None,
         system_interval: float | None = 5.0,
         hang_after: float | None = None,
+        trace: bool | str = True,
         histograms_every: int | None = None,
         **unknown: object,
     ) -> None:
@@ -155,6 +158,8 @@ class ProfilerHook(Attachment, _v1.train.SessionRunHook):  # type: ignore[misc, 
             has_one_thread=runs_one_op_at_a_time(config), is_remote=bool(session.sess_str)
         )
         segment = self._engine.open_segment(spec)
+        devices = [] if session.sess_str else [device.device_type for device in session.list_devices()]
+        segment.subject = Subject(session=session, devices=devices)
         stopwatch = Stopwatch(is_distributed=graph.config.is_distributed)
         is_timed = self._engine.settings.breakdown
         tap = SessionTap(session, stopwatch, lambda: self._break_off(session), timed=is_timed)
@@ -199,6 +204,8 @@ class ProfilerHook(Attachment, _v1.train.SessionRunHook):  # type: ignore[misc, 
         timing = tap.stopwatch.timing(reading.times, None, not probe or probe.reads_input)
         samples = engine.counter.samples(reading.count, reading.other_count)
         engine.record_step(segment, reading.metrics, samples, seconds, timing, reading.weights)
+        if segment.steps == 1 and segment.mode == keys.TRAIN and engine.settings.breakdown:
+            private.replace_hooks(lambda hooks: all_timed(hooks, HOOK, ("before_run", "after_run"), segment))
         if engine.settings.histograms_every:
             engine.log_histograms(segment, 1, lambda: _weights(run_context.session))
 
@@ -218,8 +225,8 @@ class ProfilerHook(Attachment, _v1.train.SessionRunHook):  # type: ignore[misc, 
         """Sessions that are open together take turns, and a session's turn ends when another's begins."""
         if not state.segment.is_open:
             spec = state.segment.spec._replace(global_step=None, total_steps=None, is_restart=False)
-            phase, state.segment = state.segment.phase, self._engine.open_segment(spec)
-            state.segment.phase = phase
+            last, state.segment = state.segment, self._engine.open_segment(spec)
+            state.segment.phase, state.segment.subject = last.phase, last.subject
         return state.segment
 
     def _request(self, state: _Session, arguments: Any) -> Request | None:
@@ -232,6 +239,7 @@ class ProfilerHook(Attachment, _v1.train.SessionRunHook):  # type: ignore[misc, 
         run = RunGraph(ancestors(fetched, fed), fed)
         if not graph.is_estimator and not _is_step(graph, run):
             return None
+        state.segment.subject = state.segment.subject._replace(ops=run.ops)
         # If adding ops fails, the graph's own tensors still give the loss and the samples.
         for adds_ops in (True, False) if self._engine.settings.breakdown else (False,):
             try:
