@@ -8,6 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from ...records import keys
+from ..graph.probe import GraphProbe
+
 _PRIME, _FACTOR = 1_000_003, 1009  # their product fits an int32, and the result a float32
 
 
@@ -21,12 +24,13 @@ def clusters_by_itself(session_config: Any = None) -> bool:
     return bool(tf.config.optimizer.get_jit())
 
 
-def shape_number(tensors: Iterable[Any]) -> Any:
-    """A tensor with a number for the batch's shape, or None if the graph has fixed all of it."""
+def add_shape(probe: GraphProbe, tensors: Iterable[Any]) -> None:
+    """Adds a number for the batch's shape to the step's row, unless the graph has fixed all of it."""
     number: Any = None
     for tensor in tensors:
         if isinstance(tensor, tf.Tensor) and tensor.shape.rank and not tensor.shape.is_fully_defined():
             for size, fixed in zip(tf.unstack(tf.shape(tensor)), tensor.shape.as_list()):
                 if fixed is None:
                     number = size if number is None else number % _PRIME * _FACTOR + size
-    return None if number is None else number % _PRIME
+    if number is not None:
+        probe.add_value(keys.SHAPE, number % _PRIME)
