@@ -20,6 +20,10 @@ from tf_perfhooks.core.errors import InputError
 
 WORKER = Path(__file__).with_name("faults_worker.py")
 LONGEST_LAUNCH, GRACE = 400.0, 3.0
+#: `horovodrun`, without the import of TensorFlow by which it checks what was built: a third of a launch.
+HOROVODRUN = (
+    "import horovod.runner.launch as x; x.gloo_built = x.mpi_built = lambda **_: True; x.run_commandline()"
+)
 
 
 def verdict(folder: Path) -> dict:
@@ -36,7 +40,7 @@ def commands(case: Case, folder: Path, python: Path) -> list[tuple[list, dict]]:
     """The processes to start, each with its variables."""
     if case.launcher != "multiworker":
         controller = "--gloo" if case.launcher == "gloo" else "--mpi"
-        return [([python.with_name("horovodrun"), "-np", case.ranks, controller, python, WORKER, folder], {})]
+        return [([python, "-c", HOROVODRUN, "-np", case.ranks, controller, python, WORKER, folder], {})]
     with ExitStack() as stack:
         free = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(case.ranks)]
         cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in free]}

@@ -21,8 +21,8 @@ _RUN_ID = re.compile(rb'^DLLL \{[^{]*"run_id": "(\w+)", "type"', re.MULTILINE)
 _TRAINING_START = re.compile(rb'\{"segment_init": ?\{[^{}\n]*"mode": ?"train"')
 _BYTES_A_STEP = 600
 _PAGE = 1 << 16
-#: How many records are kept of each kind but the training steps.
-_FEW = 2
+#: How many heartbeats are kept, and how many records of each other kind but the training steps.
+_HEARTBEATS, _FEW = 12, 2
 #: How many of a segment's first steps are kept.
 _FIRST_STEPS = 16
 _DAMAGED_LINES = 100
@@ -149,7 +149,7 @@ def _recent(
         by_level[level].append(block)
     kept = []
     for level, found in by_level.items():
-        count = rows if level == TRAINING else _FEW
+        count = rows if level == TRAINING else _HEARTBEATS if level == keys.SYSTEM else _FEW
         kept += [
             (level, each) for each in _last_rows(found, count, starts if level == TRAINING else [], since)
         ]

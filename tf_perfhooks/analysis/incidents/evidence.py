@@ -89,6 +89,9 @@ def _add_files(
     silence: float | None,
     now: Callable[[Path], float],
 ) -> None:
+    if silence == 0 and found.process in (ALIVE, None) and not (found.death or found.stall):
+        found.silence = 0.0  # it has just written, so a live view can spare itself four calls on the disk
+        return
     path, written = Path(run.contents.name), None
     if not found.process and silence is None and time.time() - last_time > MOST_SKEW + LONGEST_DELAY:
         found.silence = math.inf  # by any host's clock, whenever the file was copied

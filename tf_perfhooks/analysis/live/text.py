@@ -10,10 +10,9 @@ import numpy as np
 from ...records import health, keys
 from ..figures.breakdown import known_parts
 from ..incidents.state import SUSPENDED
-from ..presentation import incident_text
-from ..presentation.finding_text import finding_and_advice
+from ..presentation import finding_text, incident_text
 from ..presentation.formatting import Grid, count, duration, figure, ranks_text, size
-from ..summary_types import Finding, RankFigures
+from ..summary_types import RankFigures
 from .follower import LiveRank, Snapshot
 
 #: A rank whose last step is younger than this, and than a few steps, is not behind.
@@ -101,13 +100,9 @@ def findings(snapshot: Snapshot) -> dict[object, list[tuple[str, str]]]:
     if (curve := snapshot.recent.loss) and not np.isfinite(curve.values[-1]):
         found["not finite"] = [("Finding", f"{curve.name} is NaN or infinite.")]
     for finding in snapshot.recent.findings:
-        text, advice = finding_and_advice(finding, snapshot.recent.summary)
-        found[_key(finding)] = [("Bottleneck", text), ("Try", advice)]
+        lines = finding_text.lines(finding, snapshot.recent.summary)
+        found.setdefault((finding.kind, finding.rank, finding.part), lines)
     return found
-
-
-def _key(finding: Finding) -> object:
-    return type(finding), getattr(finding, "rank", None), getattr(finding, "part", None)
 
 
 def notes(snapshot: Snapshot) -> list[tuple[str, str]]:
