@@ -129,8 +129,27 @@ def test_the_screen_has_the_jobs_recent_figures(out, watcher, width):
         assert expected in frame
     launch.steps(400, late=1)
     frame = watcher.frame(width)
-    assert "Bottleneck input of rank 1 on host1" in frame and "Earlier until step 3,400: compute" in frame
+    assert "input of rank 1 on host1" in frame and "Earlier until step 3,400: compute" in frame
     assert frame.index("1 host1") < frame.index("0 host0")
+
+
+def test_a_finding_from_the_heartbeats_shows(out, watcher):
+    launch = Launch(out).train()
+    for turn in range(10):
+        for file in launch.steps(30).files:
+            file.log("SYSTEM", {"n": file.n, "memory_bytes": (10 + turn * file.rank) << 27})
+        watcher.look()
+    [leak] = [each for each in watcher.snapshot.recent.findings if each.kind == "memory_growth"]
+    assert (leak.rank, leak.bytes_per_step) == (1, pytest.approx((1 << 27) / 30))
+    assert text.findings(watcher.snapshot)["memory_growth", 1, None][0][1][:20] in watcher.frame()
+
+
+def test_a_large_jobs_findings_follow_within_seconds(out, watcher):
+    launch = Launch(out, 200).train(12)
+    assert [each.kind for each in watcher.look().recent.findings] == ["bottleneck"]
+    launch.steps(70, late=7)
+    assert watcher.look().recent.step == 82
+    assert watcher.look().recent.findings[0].rank == 7
 
 
 def test_gpu_memory_is_what_tensorflow_uses_where_that_is_known(out, watcher):
@@ -291,6 +310,7 @@ def test_plain_lines_say_each_thing_once(out, watcher, capsys):
         "Run:",
         "running,",
         "Bottleneck:",
+        "At",
         "Try:",
         "running,",
         "hung,",
@@ -301,7 +321,7 @@ def test_plain_lines_say_each_thing_once(out, watcher, capsys):
     ]
     assert [line.split()[0] for line in said] == starts
     assert said[1].startswith("running, step 51 | 200.0 images/s | loss 0.5 | 100 ms: input 25%")
-    assert said[5].endswith("| rank 1 in input, 61 s without a step")
+    assert said[6].endswith("| rank 1 in input, 61 s without a step")
 
 
 def test_the_command_judges_a_log_as_it_is(out, command):

@@ -22,6 +22,9 @@ from ..incidents.evidence import rank_states
 from ..incidents.state import ALIVE, GONE, SUSPENDED, Condition, RankState
 from .recent import Recent, recent_of
 
+#: A job's ranks are compared, and its findings made, once in as many seconds as it has times this many ranks.
+_RANKS_A_SECOND = 100
+
 
 class LiveRank(NamedTuple):
     state: RankState
@@ -69,6 +72,8 @@ class Follower:
         self._run_id: str | None = None
         self._was_seen_alive = False
         self._gone = 0
+        #: The run and the ranks that were last compared, when, and the result.
+        self._compared: tuple[object, float, Recent | None] = None, 0.0, None
 
     def refresh(self, now: float) -> Snapshot | None:
         """`now` is in seconds, by any clock that never goes back."""
@@ -107,8 +112,15 @@ class Follower:
         if self._run_id not in [rank.run_id for rank in run.ranks]:
             self._run_id, self._was_seen_alive = run.lead.run_id, False
         self._was_seen_alive |= bool(has_process) or last_write > -math.inf
-        recent = recent_of(job)
+        recent = self._recent(job, now)
         return Snapshot(self._run_id, condition, recent, ranks, self._was_seen_alive, has_process, last_write)
+
+    def _recent(self, job: Job, now: float) -> Recent:
+        what, (before, since, earlier) = (self._run_id, list(job.ranks)), self._compared
+        if what == before and now - since < len(job.ranks) // _RANKS_A_SECOND:
+            return recent_of(job, earlier)
+        self._compared = what, now, (recent := recent_of(job))
+        return recent
 
     def _read(self) -> list[RunLog]:
         self.lack = f"{self._reader.path} has no run of the profiler yet."

@@ -40,8 +40,8 @@ class Recent(NamedTuple):
     loss: Curve | None
 
 
-def recent_of(job: Job) -> Recent:
-    """Narrows the job's measured steps to the recent ones."""
+def recent_of(job: Job, earlier: Recent | None = None) -> Recent:
+    """Narrows the job's measured steps to the recent ones. It keeps the ranks and findings of `earlier`."""
     with np.errstate(all="ignore"):
         run = job.run
         # Before the last jump in the step numbers, the reader has dropped steps.
@@ -59,10 +59,14 @@ def recent_of(job: Job) -> Recent:
         summary.throughput = rates.throughput_of(job.times, job.samples, job.unit)
         step_time = float(job.times.mean()) if len(job.rows) else None
         summary.step_time = {"mean": step_time}
-        late = lateness(job)
-        summary.ranks = breakdown.by_rank(job, late.by_rank if late else {})
-        summary.breakdown = breakdown.mean_parts([row.breakdown for row in summary.ranks])
-        findings = list(find_all(Evidence(job, summary, late)))
+        if earlier and step_time:
+            summary.ranks, summary.breakdown = earlier.summary.ranks, earlier.summary.breakdown
+            findings = earlier.findings
+        else:
+            late = lateness(job)
+            summary.ranks = breakdown.by_rank(job, late.by_rank if late else {})
+            summary.breakdown = breakdown.mean_parts([row.breakdown for row in summary.ranks])
+            findings = find_all(Evidence(job, summary, late))
 
         step, last_step = int(job.numbers[-1]) if job.steps.size else None, _last_step(job)
         left = (last_step - step) * step_time if step and last_step and step_time else None
