@@ -16,7 +16,7 @@ _MOVED_SHARE = 0.01
 # A layer has one op in the forward pass, and two in the backward pass.
 _MOST_NAMED = 3
 # A trace is a few steps, so its times vary by about a fifth between launches.
-_SMALLEST_FACTOR = 1.3
+_SMALLEST_FACTOR = 1.5
 # What explains only a little of the change is that much more likely to be noise.
 _MINOR_FACTOR = 2.0
 # The share of the part's change that the names must explain together.
