@@ -15,11 +15,15 @@ OPS = {f"net/conv{index} (Conv2D)": 24 - 2 * index for index in range(12)}
 FIRST, LAST = "net/conv0 (Conv2D)", "net/conv11 (Conv2D)"
 
 
-def launch(folder, stages=STAGES, ops=OPS, input=None, compute=None, **metrics):
+def launch(folder, stages=STAGES, ops=OPS, input=None, compute=None, host=1, **metrics):
     """Times are in ms. A part takes as long as its stages or ops, unless it is given."""
     input, compute = (input or sum(stages.values())) / 1000, (compute or sum(ops.values())) / 1000
     file = RankFile(folder).train(
-        [input + compute] * 50, input_time=input, compute_time=compute, host_time=0.0, **metrics
+        [input + compute + host / 1000] * 50,
+        input_time=input,
+        compute_time=compute,
+        host_time=host / 1000,
+        **metrics,
     )
     trace = Trace(
         START,
@@ -71,6 +75,8 @@ def test_the_stage_that_moved_is_named_though_another_is_slowest(base, tmp_path)
         ({"ops": {**OPS, FIRST: 300}, "compute": 180}, []),
         ({"ops": {**OPS, FIRST: 70}, "compute": 156, "input": 100}, []),
         ({"stages": {}, "input": 100}, []),
+        ({"ops": {**OPS, FIRST: 70}, "host": 5}, []),
+        ({"ops": {**OPS, FIRST: 70}, "host": 2}, [FIRST]),
     ],
     ids=[
         "a new stage",
@@ -86,6 +92,8 @@ def test_the_stage_that_moved_is_named_though_another_is_slowest(base, tmp_path)
         "a hiccup in the trace",
         "another part moved",
         "no pipeline on one side",
+        "Python slowed too",
+        "Python slowed by next to nothing",
     ],
 )
 def test_what_is_named(base, tmp_path, change, expected):

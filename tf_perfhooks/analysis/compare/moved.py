@@ -55,7 +55,7 @@ def add_moved_costs(found: Comparison, base: Sequence[Summary], new: Sequence[Su
     if not found.breakdown or found.moved not in ("input", "compute"):
         return
     change = found.breakdown[found.moved]["change"]
-    if found.verdict != (SLOWER if change > 0 else FASTER):
+    if found.verdict != (SLOWER if change > 0 else FASTER) or _host_moved_too(found.breakdown, found.moved):
         return
     is_input = found.moved == "input"
     traces = [
@@ -75,6 +75,16 @@ def add_moved_costs(found: Comparison, base: Sequence[Summary], new: Sequence[Su
         for name in _risen(fast, slow, abs(change), hidden)
     ]
     found.moved_stages, found.moved_ops = (moved, []) if is_input else ([], moved)
+
+
+def _host_moved_too(parts: dict[str, dict[str, float]], moved: str) -> bool:
+    """Python between steps runs no stage or op. If it slowed about as much, the machine was slower."""
+    if "host" not in parts:
+        return False
+    fast, sign = ("base", 1) if parts[moved]["change"] > 0 else ("new", -1)
+    rise, host_rise = (sign * parts[part]["change"] for part in (moved, "host"))
+    is_notable = host_rise > _MOVED_SHARE * sum(part[fast] for part in parts.values())
+    return is_notable and 2 * host_rise * parts[moved][fast] > rise * parts["host"][fast]
 
 
 class _Traces:
