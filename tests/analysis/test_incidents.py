@@ -107,6 +107,17 @@ def test_a_timeout_of_the_others_shows_a_hang_before_hang_after(job, tmp_path):
     assert verdict(tmp_path, "phase", "stack") == ("hung", "hang", 1, "input", STACK)
 
 
+@pytest.mark.parametrize(
+    ("message", "kind"),
+    [(SHUT_DOWN, "hang"), ("Collective ops is aborted by: Connection reset by peer", "killed")],
+)
+def test_a_closed_connection_shows_a_kill_however_late_it_is_noticed(job, tmp_path, message, kind):
+    zero, one = job(49, 49)
+    zero.silent()
+    one.stalls(30, "communication").raises(message)
+    assert verdict(tmp_path)[1:] == (kind, 0)
+
+
 @pytest.mark.parametrize("phases", [("communication", "communication"), ("input", "input"), (None, None)])
 def test_ranks_that_hang_alike_name_nobody(job, tmp_path, phases):
     for each, phase in zip(job(9, 9), phases):

@@ -173,7 +173,7 @@ def _is_unexplained(rank: RankState) -> bool:
 def _hang(job: _Job) -> Condition | None:
     stuck = [each for each in job.unfinished if job.is_stuck(each) or each.timed_out]
     # After Gloo's timeout, Horovod only says that it has been shut down. Then the wait before it tells.
-    waited = stuck or [each for each in job.lost_peer if each.stall]
+    waited = stuck or [each for each in job.lost_peer if each.stall and not each.was_cut_off]
     if not waited:
         return None
     reference = max(waited, key=lambda each: (each.progress, each.heard_for))

@@ -31,6 +31,7 @@ _LOST_PEER = re.compile(
     r"|[Cc]oordination ?[Ss]ervice|cluster check alive failed|Stalled ranks"
 )
 _TIMEOUT = re.compile(r"timed out|timeout", re.IGNORECASE)
+_CUT_OFF = re.compile(r"Connection (?:reset|closed) by peer|Socket closed")
 _IN_COLLECTIVE = re.compile(r"/horovod/.*(?:mpi_ops|functions)\.py|/(?:gen_)?collective_ops\.py")
 _MISMATCH = re.compile(r"Collective instance \d+ expected|Shape mismatch in the collective instance")
 _AFTER_LOOP = re.compile(
@@ -111,6 +112,11 @@ class RankState(Struct):
         return (
             self.lost_peer and bool(_TIMEOUT.search(self._last_words)) and "heartbeat" not in self._last_words
         )
+
+    @property
+    def was_cut_off(self) -> bool:
+        """Whether the other side closed the connection, which a rank that stands still does not."""
+        return bool(_CUT_OFF.search(self._last_words))
 
     @property
     def is_in_collective(self) -> bool:

@@ -229,9 +229,13 @@ class Monitor:
     def _write_stall(self, is_hang: bool, activity: str, stack: str, threads: dict[str, str]) -> Stall:
         age = monotonic() - self._since
         stall = Stall(is_hang, self._step_before_wait, activity, self._phase(), age, stack, threads)
-        self._stall, self.run.after_stall = stall, self._recover
+        self._stall, self.run.after_stall = stall, self._after_stall
         self._write(*stall.to_record())
         return stall
+
+    def _after_stall(self) -> None:
+        self.run.last_step_at = monotonic()  # first, or a look during the write would report the wait again
+        self._recover()
 
     def _recover(self) -> None:
         since, stall, self._stall, self.run.after_stall = self._since, self._stall, None, None
