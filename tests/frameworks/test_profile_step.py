@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tests.frameworks.delays import sleep, unprefetched
 from tests.support import column, reasons, step_records
-from tf_perfhooks import Profiler, profile_step
+from tf_perfhooks import Profiler, profile_step, read_log
 
 pytestmark = pytest.mark.filterwarnings("error::tf_perfhooks.ProfilerWarning")
 
@@ -165,7 +165,8 @@ def test_two_functions_that_train_on_one_batch_are_one_step(tmp_path):
         for x in batches():
             critic(x)
             generator(x)
-    assert (column(tmp_path, "samples"), column(tmp_path, "loss")) == ([4, 4, 3], LOSSES)
+    assert column(tmp_path, "samples") == [4, 4, 3]
+    assert "Several functions" in reasons(tmp_path)["loss"]
 
 
 def test_of_several_losses_none_is_picked(tmp_path):
@@ -177,16 +178,49 @@ def test_of_several_losses_none_is_picked(tmp_path):
     assert "several losses" in reasons(tmp_path)["loss"]
 
 
-def test_an_evaluation_between_epochs_is_left_out(tmp_path):
-    step = STYLES["inside"](training())
+@pytest.mark.parametrize("source", ["dataset", "arrays"])
+def test_an_evaluation_between_epochs_is_left_out(tmp_path, source):
+    step, evaluate = STYLES["inside"](training()), tf.function(lambda x: sleep(x, 0.4))
     with profiler(tmp_path):
         for _ in range(2):
             for x in batches():
                 step(x)
-            for _ in batches():
-                time.sleep(0.4)
+            for x in batches() if source == "dataset" else np.ones((3, 4, 1), "float32"):
+                time.sleep(0.4) if source == "dataset" else evaluate(x)
     assert len(step_records(tmp_path)) == 6
-    assert column(tmp_path, "step_time")[3] < 0.8
+    assert read_log(tmp_path).summary()["wall_time"]["eval"] > 2 * 1.2
+
+
+def test_collecting_batches_and_acting_before_each_step_are_training(tmp_path):
+    step, act = STYLES["inside"](training()), tf.function(lambda x: sleep(x, 0.05))
+    with profiler(tmp_path):
+        for _ in range(2):
+            for x in list(batches(0.2)):
+                act(x), act(x), step(x)
+    assert min(column(tmp_path, "step_time")[1:]) > 0.1
+    assert column(tmp_path, "input_time")[3] > 0.15
+
+
+def test_an_update_outside_the_function_is_compute(tmp_path, keras):
+    weight = tf.Variable(1.0)
+    optimizer = keras.optimizers.SGD(0.0)
+
+    @tf.function
+    @profile_step
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(x * weight)
+        return tape.gradient(loss, weight)
+
+    def slowly(pair):
+        time.sleep(0.1)
+        yield pair
+
+    with profiler(tmp_path):
+        for x in batches():
+            optimizer.apply_gradients(slowly((gradient(x), weight)))
+    assert column(tmp_path, "loss") == LOSSES
+    assert min(column(tmp_path, "compute_time")[1:]) > 0.1
 
 
 def test_steps_count_on_from_a_restored_optimizer(tmp_path, keras):
@@ -206,12 +240,23 @@ def test_steps_count_on_from_a_restored_optimizer(tmp_path, keras):
     assert [record["step"][1] for record in step_records(tmp_path)] == [41, 42, 43]
 
 
-def test_without_a_profiler_and_in_a_saved_model_it_changes_nothing(tmp_path):
+def test_a_step_that_has_run_can_be_saved_and_compiled_without_our_ops(tmp_path):
     module = tf.Module()
-    module.mean = profile_step(tf.function(lambda x: tf.reduce_mean(x)))
-    assert module.mean(tf.ones(2)) == 1
-    tf.saved_model.save(module, str(tmp_path))
-    assert b"InplaceAdd" not in (tmp_path / "saved_model.pb").read_bytes()
+    module.mean = tf.function(profile_step(lambda x: tf.reduce_mean(x)))
+    module.outer = in_another_function(module.mean)
+    assert module.mean(tf.ones(2)) == module.outer(tf.ones(2)) == 1
+    tf.saved_model.save(module, str(tmp_path), module.outer.get_concrete_function(tf.ones(2)))
+    assert b"Inplace" not in (tmp_path / "saved_model.pb").read_bytes()
+    assert tf.function(lambda x: module.mean(x), jit_compile=True)(tf.ones(2)) == 1
+
+
+def test_a_compiled_step_inside_a_function_that_reads_its_batch(tmp_path):
+    compiled, iterator = STYLES["xla"](training(lambda loss: loss)), iter(batches())
+    step = tf.function(lambda: compiled(next(iterator)))
+    with profiler(tmp_path):
+        step(), step(), step()
+    assert (column(tmp_path, "loss"), column(tmp_path, "samples")) == (LOSSES, [4, 4, 3])
+    assert reasons(tmp_path) == {}
 
 
 def test_the_end_of_the_data_and_errors_reach_the_program(tmp_path):

@@ -5,6 +5,7 @@ import textwrap
 import pytest
 
 from tests.support import column, perfhooks, step_records
+from tf_perfhooks import read_log
 
 START = """
 import time
@@ -55,4 +56,4 @@ def test_each_batch_that_trains_is_a_step_and_evaluation_is_left_out(tmp_path, l
     assert "ProfilerWarning" not in done.stderr
     assert (column(tmp_path, "samples"), len(step_records(tmp_path))) == ([4, 4, 3] * 2, 6)
     assert column(tmp_path, "loss") == [1, 2, 3] * 2
-    assert column(tmp_path, "step_time")[3] < 0.8
+    assert read_log(tmp_path).summary()["wall_time"]["eval"] > 2 * 1.2

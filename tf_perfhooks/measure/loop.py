@@ -110,8 +110,7 @@ class Loop:
         if step is None or not step.segment.is_open:
             return
         step.calls.append(call)
-        if step is self._call_step and not self._is_new_step(call):
-            call.losses = []
+        if call.only_applies or (step is self._call_step and not self._is_new_step(call)):
             return
         if not step.segment.steps and step.segment.mode == keys.TRAIN and self.earlier_steps is None:
             self.engine.continue_from(max(steps_so_far() - call.steps, 0))
@@ -133,11 +132,12 @@ class Loop:
         self._enter(None)
 
     def begin_evaluation(self, since: float | None = None) -> bool:
-        """Stops the clock between two calls that are steps, if it is running."""
+        """Stops the clock between two calls that are steps, now or `since` a time on the `perf_counter`."""
         if self._evaluating or not (self._call_step and self._call_step.segment.is_open):
             return False
         self._evaluating = self._call_step.segment
-        self._evaluating.suspend(since and max(since, self._evaluating.last_step_end))
+        at = since and self.engine.clock() - (perf_counter() - since)
+        self._evaluating.suspend(at and max(at, self._evaluating.last_step_end))
         return True
 
     def end_evaluation(self) -> None:

@@ -42,6 +42,8 @@ class StepCall:
     source: object
     batch: Any
     has_new_batch: bool
+    #: Whether it is an optimizer's update from the gradients of the call before.
+    only_applies: bool = False
     #: On the clock `outside_waits`, and the part of that in which its graph waited for a batch.
     seconds: float = 0.0
     waited: float | None = None

@@ -26,6 +26,13 @@ class Traced:
     """Of one function, with the functions that it calls."""
 
     is_step: bool = False
+    is_compiled: bool = False
+    only_applies: bool = False
+    #: Whether it has ops of ours, which neither XLA nor a saved model may get; and its copy without them.
+    is_probed: bool = False
+    plain: Any = None
+    #: For a concrete function of that copy, the probed one to run in its place.
+    probed: Any = None
     rows: dict[RowKind, HostTotals] = field(default_factory=dict)
     #: Why its collectives can't be timed, why its loss is unknown, and where the loss is among its results.
     no_communication: str | None = None
@@ -35,6 +42,7 @@ class Traced:
 
     def include(self, inner: Traced) -> None:
         self.is_step |= inner.is_step
+        self.is_probed |= inner.is_probed
         self.rows.update(inner.rows)
         self.no_communication = self.no_communication or inner.no_communication
         self.no_loss = self.no_loss or inner.no_loss
@@ -67,6 +75,7 @@ class Stack:
         self.bodies: list[StepBody] = []
         self.step: Any = None
         self.times_nested = 0
+        self.is_exporting = False
 
     def is_in_keras(self) -> bool:
         """Whether Keras's own loop is running, which is the callback's business."""

@@ -57,7 +57,9 @@ class _Tracer:
         function, traced = thread.calls[-1] if thread.calls else (None, Traced())
         is_wanted = self.finds_steps or graph in marked or any(each.is_step for _, each in thread.calls)
         is_wanted = is_wanted or bool((active := loop.active()) and active.has_calls)
-        if not (thread.times_nested or (is_wanted and not thread.is_in_keras())) or private.is_saving():
+        if not (thread.times_nested or (is_wanted and not thread.is_in_keras())):
+            return
+        if thread.is_exporting or private.is_saving():
             return
         if is_horovods(function) or (graph.name.startswith("Dataset_") and not steps):
             return
@@ -77,6 +79,7 @@ class _Tracer:
             if any(map(is_collective, ops)) and (is_whole or any(computes(op_types(op)) for op in ops)):
                 try:
                     progress.add_blocked_time(ops)
+                    traced.is_probed = True
                 except Unmeasurable as reason:
                     traced.no_communication = str(reason)
 
@@ -106,6 +109,7 @@ def _loss(traced: Traced, step: StepBody, results: Any) -> Any:
 
 def _note_compiled(traced: Traced, steps: list[StepBody], ops: list[Any], results: Any) -> None:
     """XLA takes no op of ours, so the loss has to be among the function's results."""
+    traced.is_compiled = True
     if any(map(is_collective, ops)):
         traced.no_communication = _IN_XLA
     for step in steps:
@@ -124,6 +128,9 @@ def _add_row(traced: Traced, step: StepBody, reads: list[Any], ops: list[Any], r
     batch = [x for x in tf.nest.flatten(step.batch) if isinstance(x, (tf.Tensor, tf.RaggedTensor))]
     if not batch and len(reads) == step.replicas:
         batch = _read_tensors(reads[step.replica])
+    elif not batch and loss is not None and loss.graph.name.startswith("Dataset_"):  # a loop's body
+        used, captured = ancestors([loss]), set(map(id, loss.graph.internal_captures))
+        batch = [x for x in loss.graph.inputs if x.op in used and id(x) not in captured]
     probe.count_batches([batch])
     _append(traced, probe, step.replica, step.source)
 
@@ -148,3 +155,4 @@ def _append(traced: Traced, probe: GraphProbe, replica: int, source: object) -> 
     if kind not in traced.rows:
         traced.rows[kind] = HostTotals(row.shape[0])
     traced.rows[kind].add(row)
+    traced.is_probed = True

@@ -21,9 +21,9 @@ from ...measure.loop_step import StepCall, outside_waits
 from ...measure.samples import leading_dimension
 from ...measure.stopwatch import is_end_of_data
 from ..guard import guarded
-from ..private import optimizer_iterations, replica_number
+from ..private import in_xla, is_saving, optimizer_iterations, replica_number
 from . import private, results, stack, tracing
-from .eager import watch_collectives
+from .eager import is_horovods, watch_collectives
 from .reads import Reads
 from .stack import Stack, StepBody, Traced
 
@@ -69,23 +69,69 @@ class Watcher:
                 body.is_open = False
 
     def _call_function(self, call: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        traced = stack.functions.get(function) or Traced()
-        with self._calling(stack.current(), function, traced, (arguments, keywords)) as returned:
+        thread, traced = stack.current(), stack.functions.get(function) or Traced()
+        is_traced, started = not tf.executing_eagerly(), perf_counter()
+        if traced.probed and not is_traced:
+            function = traced.probed
+            traced = stack.functions[function]
+        elif traced.is_probed and is_traced and self._must_be_plain(thread):
+            function = _plain(function, traced)
+            traced = stack.functions.get(function) or Traced()
+        with self._calling(thread, function, traced, (arguments, keywords)) as returned:
             returned.append(call(function, *arguments, **keywords))
+        if is_traced and traced.is_step and traced.is_compiled:
+            self._found_compiled(thread, function, traced, (arguments, keywords), returned[0])
+        elif not (is_traced or traced.is_step or thread.calls):
+            self._note_other_call(function, (arguments, keywords), started)
         return returned[0]
 
     def _trace_function(self, call: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        """A concrete function may be on its way to a saved model or TFLite, so it gets none of our ops."""
         thread, traced = stack.current(), stack.functions.get(function) or Traced()
         thread.calls.append((function, traced))
         try:
             concrete = call(function, *arguments, **keywords)
         finally:
             thread.calls.pop()
-        if traced.is_step:
-            stack.functions[function] = stack.functions[concrete] = traced
-            for _, outer in thread.calls[-1:]:  # as for the body of a loop over a dataset
-                outer.include(traced)
+        if not (traced.is_step or traced.is_probed):
+            return concrete
+        stack.functions[function] = stack.functions[concrete] = traced
+        if thread.calls and not thread.is_exporting:  # such as the body of a loop over a dataset
+            thread.calls[-1][1].include(traced)
+        elif traced.is_probed:
+            was_exporting, thread.is_exporting = thread.is_exporting, True
+            try:
+                probed, concrete = concrete, call(_plain(function, traced), *arguments, **keywords)
+            finally:
+                thread.is_exporting = was_exporting
+            if concrete is not probed:
+                stack.functions[concrete] = Traced(probed=probed)
         return concrete
+
+    @guarded
+    def _must_be_plain(self, thread: Stack) -> bool:
+        return thread.is_exporting or is_saving() or in_xla()
+
+    @guarded
+    def _found_compiled(
+        self, thread: Stack, function: Any, traced: Traced, batch: Any, returned: Any
+    ) -> None:
+        """The function around one that XLA compiles can take the row."""
+        body = _new_body(id(function), _batch_in(batch))
+        body.is_open = False
+        if traced.loss_index is not None:
+            body.targets = [tf.nest.flatten(returned)[traced.loss_index]]
+        self._found(thread, body)
+
+    @guarded
+    def _note_other_call(self, function: Any, arguments: Any, started: float) -> None:
+        if (
+            (active := loop.active())
+            and active.has_calls
+            and not is_horovods(function)
+            and _batch_in(arguments)
+        ):
+            self._reads.note_call(function, started)
 
     def _run_strategy(self, run: Any, strategy: Any, /, *arguments: Any, **keywords: Any) -> Any:
         thread, self._strategy = stack.current(), strategy
@@ -115,7 +161,7 @@ class Watcher:
             raise
         finally:
             thread.calls.pop()
-            if traced.is_step and hasattr(function, "python_function"):
+            if (traced.is_step or traced.is_probed) and hasattr(function, "python_function"):
                 stack.functions[function] = traced
         if thread.calls:
             thread.calls[-1][1].include(traced)
@@ -161,6 +207,7 @@ class Watcher:
         call = StepCall(
             bodies[0].source if bodies else id(source), _batch_in(batch) or read, read is not None
         )
+        call.only_applies = traced.only_applies
         try:
             results.read_rows(call, traced, returned)
             if bodies:
@@ -195,6 +242,7 @@ class Watcher:
     def _differentiate(
         self, gradient: Any, tape: Any, target: Any, sources: Any, *rest: Any, **more: Any
     ) -> Any:
+        self._before_tape()  # a step's second gradient may follow its first update
         self._note_target(target, sources)
         return gradient(tape, target, sources, *rest, **more)
 
@@ -244,12 +292,15 @@ class Watcher:
     def _apply(self, apply: Any, optimizer: Any, /, *arguments: Any, **keywords: Any) -> Any:
         """Without a function around it, an eager step runs from its first tape to here."""
         thread = stack.current()
-        if thread.calls or not thread.bodies:
+        active = loop.active()
+        if thread.calls or not (thread.bodies or (active and active.has_calls)):
             for _, traced in thread.calls:
                 traced.optimizer = traced.optimizer or optimizer
             return apply(optimizer, *arguments, **keywords)
-        thread.bodies[0].source = id(optimizer)
-        with self._calling(thread, None, Traced(is_step=True, optimizer=optimizer), None):
+        for body in thread.bodies[:1]:
+            body.source = id(optimizer)
+        traced = Traced(is_step=True, optimizer=optimizer, only_applies=not thread.bodies)
+        with self._calling(thread, None, traced, None):
             return apply(optimizer, *arguments, **keywords)
 
 
@@ -264,6 +315,13 @@ def _evaluate(evaluate: Any, /, *arguments: Any, **keywords: Any) -> Any:
     finally:
         if active and is_left_out:
             active.end_evaluation()
+
+
+def _plain(function: Any, traced: Traced) -> Any:
+    """A copy of a `tf.function`, which is only traced where no op of ours is added."""
+    if traced.plain is None and hasattr(function, "python_function"):
+        traced.plain = private.with_python_function(function, function.python_function)
+    return traced.plain or function
 
 
 def _new_body(source: object, batch: Any) -> StepBody:
