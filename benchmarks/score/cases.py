@@ -49,9 +49,9 @@ SCENARIOS = {
     "healthy_lengths": SINGLE,
     "load": SINGLE[:2],
     "steady+stalls": SEVERAL,
-    "steady+slowdown": HOROVOD,
+    "steady+slowdown": SEVERAL,
     "starved+evaluation": ALL,
-    "starved+steady": HOROVOD,
+    "starved+steady": SEVERAL,
     "late+leak": SEVERAL,
     "callback+nan": ALL[1:],
 }
@@ -140,7 +140,6 @@ def new_case(
     ranks = ranks or {"horovod": rng.choices((2, 3), (5, 1))[0], "multiworker": 2}.get(launcher, 1)
     case = Case(scenario, launcher, style, ranks, work=round(rng.uniform(0.05, 0.06), 4))
     case.prefetch, case.repeats = rng.random() < 0.5, rng.random() < 0.5
-    case.prefetch |= launcher == "multiworker" or (launcher, style) == ("current", "keras")  # these always do
     case.position = rng.randint(0, len(CALLBACKS))
     case.buffer = {"healthy_cache": "cache", "healthy_shuffle": "shuffle"}.get(scenario)
     case.validates = scenario == "healthy_validation"

@@ -194,7 +194,8 @@ def _gaps(said: list[dict], trouble: Trouble, case: Case, summary: dict) -> list
     }
     gaps = [f"no {key}" for key in needed if needed[key] and all(each.get(key) is None for each in said)]
     if (name := _true_name(trouble, case)) and (is_steady or trouble.kind in ("slowdown", "sequence")):
-        names = [each.get("name") for each in said] + [(summary.get("pipeline") or {}).get("stage")]
+        names = [each.get("name") for each in said]
+        names += [(summary.get("pipeline") or {}).get("stage")] * (trouble.site == "input")
         gaps += [f"{name} is not named"] * (not any(name in each for each in names if each))
     if steps := _true_steps(trouble):
         # Without steps, a finding speaks of the whole run.

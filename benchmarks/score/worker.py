@@ -91,6 +91,7 @@ def batches(context=None):
         data = data.repeat()
     options = tf.data.Options()
     options.experimental_optimization.inject_prefetch = False
+    options.experimental_optimization.map_and_batch_fusion = case.prefetch  # the fused stage reads ahead too
     return (data.prefetch(2) if case.prefetch else data).with_options(options)
 
 
@@ -99,7 +100,10 @@ def eval_batches(context=None):
 
 
 def distributed(make):
-    return strategy.distribute_datasets_from_function(make) if launcher == "multiworker" else make()
+    if launcher != "multiworker":
+        return make()
+    options = tf.distribute.InputOptions(experimental_fetch_to_device=case.prefetch)
+    return strategy.distribute_datasets_from_function(make, options)
 
 
 def sequence():
