@@ -154,6 +154,11 @@ def test_a_rank_that_checkpoints_is_its_host_time(job):
     assert_comes_true(summary["findings"][0], summary, job())
 
 
+def test_frequent_huge_steps_are_stalls_and_not_the_models_work(job):
+    delay = 2.0 * (np.random.default_rng(0).random(STEPS) < 0.2)
+    assert troubles(job(compute=delay), "rank", "part") == [("stalls", None, "compute")]
+
+
 def test_a_stall_that_the_others_wait_for_a_step_later_has_its_rank(tmp_path):
     stall, wait = 1.0 * (N % 40 == 20), 1.0 * (N % 40 == 21)
     for rank, parts in enumerate([(0, WORK, wait + 0.001, 0), (0, WORK, 0.001, stall)]):
@@ -211,6 +216,12 @@ def test_a_slowdown_has_its_step_and_part(job, part, delay):
     assert troubles(summary, "rank", "first_step", "part") == [("slowdown", None, 76, part)]
     assert summary["wall_time"]["stalls"]["count"] == 0
     assert_comes_true(summary["findings"][0], summary, job())
+
+
+def test_two_parts_that_slow_down_each_have_their_step(job):
+    summary = job(compute=0.02 * (N > 40), host=0.04 * (N > 110))
+    assert troubles(summary, "part", "first_step") == [("slowdown", "compute", 41), ("slowdown", "host", 111)]
+    assert_comes_true(summary["findings"][0], summary, job(host=0.04 * (N > 110)))
 
 
 def test_steps_that_get_faster_or_do_more_work_are_no_slowdown(job, tmp_path):
@@ -324,15 +335,20 @@ def test_the_turnover_between_epochs_is_laid_on_its_cause(job, kind, name, epoch
     )
     assert troubles(summary, "activity", "rank") == [("overhead", "turnover", None)]
     assert words in summary["diagnosis"]["finding"] and "checkpoint" not in summary["diagnosis"]["advice"]
-    assert_comes_true(summary["findings"][0], summary, job())
+    if kind == "turnover":
+        assert summary["diagnosis"]["best_throughput"] is None
+    else:
+        assert_comes_true(summary["findings"][0], summary, job())
 
 
 def test_a_part_that_a_busy_machine_stretches_is_no_bottleneck(job):
     load = {"cpu_percent": 8, "job_cpu_percent": 16, "cpu_wait_percent": 120, "other_cpu_percent": 180}
-    uneven = np.random.default_rng(0).uniform(0, 0.02, STEPS)
-    assert troubles(job(host=uneven), "part") == [("bottleneck", "host")]
-    assert troubles(job(host=uneven, beats=lambda rank, n: load)) == []
-    assert troubles(job(host=0.01, beats=lambda rank, n: load), "part") == [("bottleneck", "host")]
+    assert troubles(job(host=0.007), "part") == [("bottleneck", "host")]
+    assert troubles(job(host=0.007, beats=lambda rank, n: load)) == []
+    assert troubles(job(host=0.02, beats=lambda rank, n: load), "part") == [("bottleneck", "host")]
+    uneven = np.random.default_rng(0).uniform(0.005, 0.05, STEPS) * (N > 75)
+    assert troubles(job(compute=uneven)) == [("slowdown",)]
+    assert troubles(job(compute=uneven, beats=lambda rank, n: load)) == []
 
 
 def test_one_slow_callback_of_several_is_named_and_only_its_time_is_promised(job):
@@ -415,6 +431,7 @@ def test_slow_input_that_moves_is_not_limited_by_the_rank_that_recovered(job):
     assert_comes_true(summary["findings"][0], summary, job(input=[delays[0], 0]))
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")  # from writing them
 @pytest.mark.parametrize("seed", range(4))
 def test_odd_numbers_in_a_log_break_no_rule(job, seed):
     rng = np.random.default_rng(seed)

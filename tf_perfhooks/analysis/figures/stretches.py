@@ -29,23 +29,21 @@ def stalled_seconds(times: Array, communicates: Array) -> Array:
     return lost
 
 
-def jitter(series: Array) -> Array:
-    """The standard deviation along the last axis, without the effect of shifts and outliers."""
-    result: Array = 1.05 * np.median(abs(np.diff(series)), axis=-1)
-    return result
-
-
-def above(excess: Array, limit: float) -> Array:
-    """A mask of the stretches in which most steps are over the limit, and over half their usual value."""
-    found = _mask(excess, limit)
+def above(excess: Array, least: float) -> Array:
+    """A mask of the stretches in which the excess is usually at least so much, and beyond the noise."""
+    # From step to step, so that neither shifts nor outliers count. It is about one standard deviation.
+    noise = float(np.median(abs(np.diff(excess))))
+    found = _mask(excess, limit := max(least / 2, noise), least)
+    # The edges are sharpest halfway up.
     if found.any() and (half := float(np.median(excess[found])) / 2) > limit:
-        return _mask(excess, half)
+        return _mask(excess, half, least)
     return found
 
 
-def _mask(excess: Array, limit: float) -> Array:
+def _mask(excess: Array, limit: float, least: float) -> Array:
     """Beside a large stretch, a small one has another cause."""
-    found, stretches = np.zeros(len(excess), bool), _stretches(excess >= limit)
+    found = np.zeros(len(excess), bool)
+    stretches = [each for each in _stretches(excess >= limit) if np.median(excess[each]) >= least]
     sizes = [float(excess[each].sum()) for each in stretches]
     for each, size in zip(stretches, sizes):
         found[each] = size >= max(sizes) / 4

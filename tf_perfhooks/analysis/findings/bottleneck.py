@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from ...logs.table import Array
 from ..figures.parts import COMMUNICATION, COMPUTE, HOST, INPUT
 from ..finding_types import Bottleneck, Recompiling, Retracing, Straggler
 from .causes import culprit
 from .evidence import Evidence
 
-_LARGE_SHARE = 0.15
+_LARGE_SHARE, _SURE_SHARE = 0.15, 0.3
 #: Any framework's step has this much input and Python, which only counts where it is the largest part.
 _USUAL_SECONDS = 0.005
 
@@ -21,8 +18,7 @@ def bottleneck(evidence: Evidence) -> Iterator[Bottleneck]:
     steps = evidence.steps
     if not evidence.has_steps or not (total := float(steps.times.sum())) > 0:
         return
-    saved = {part: steps.saved_without(values) for part, values in steps.own.items()}
-    seconds = {part: float(values.sum()) for part, values in saved.items()}
+    seconds = {part: float(steps.saved_without(values).sum()) for part, values in steps.own.items()}
     # The last rank to arrive waits for no other.
     seconds[steps.meeting] = seconds.get(steps.meeting, 0) + float(steps.waits.min(axis=0).sum())
     ordered = sorted(seconds, key=lambda part: -seconds[part])
@@ -31,7 +27,10 @@ def bottleneck(evidence: Evidence) -> Iterator[Bottleneck]:
     is_explained = is_late or any(isinstance(each, (Retracing, Recompiling)) for each in evidence.found)
     for part in large:
         is_largest = part == ordered[0] and not is_explained
-        if not is_largest and not (part in (INPUT, HOST) and _is_a_loss(evidence, saved[part])):
+        is_loss = part in (INPUT, HOST) and seconds[part] >= _USUAL_SECONDS * len(steps)
+        # A busy machine stretches the framework's own input and Python several times over.
+        is_sure = seconds[part] >= _SURE_SHARE * total or not evidence.waits_for_cpus(seconds[part] / total)
+        if not is_largest and not (is_loss and is_sure):
             continue
         span, others = evidence.span(), [each for each in large if each != part]
         found = Bottleneck(
@@ -55,13 +54,6 @@ def bottleneck(evidence: Evidence) -> Iterator[Bottleneck]:
             yield found
 
 
-def _is_a_loss(evidence: Evidence, seconds: Array) -> bool:
-    """A busy machine stretches any part in most steps. On one, it must be long in nearly all."""
-    share = float(seconds.sum() / evidence.steps.times.sum())
-    is_steady = np.quantile(seconds, 0.1) >= seconds.mean() * 2 / 3
-    return bool(seconds.mean() >= _USUAL_SECONDS and (is_steady or not evidence.may_be_load(share)))
-
-
 def _named(evidence: Evidence, found: Bottleneck, seconds: float) -> Bottleneck:
     """Adds what to fix, and the gain of fixing that."""
     steps, span = evidence.steps, evidence.span()
@@ -70,7 +62,7 @@ def _named(evidence: Evidence, found: Bottleneck, seconds: float) -> Bottleneck:
     names = evidence.causes.by_name(rank, found.part, span)
     found.name = culprit(names, {}, each_step / 2)
     # Much of a small part with no name is the framework's own.
-    can_promise = found.name or found.share >= 2 * _LARGE_SHARE
+    can_promise = found.name or found.share >= _SURE_SHARE
     if found.part == HOST and can_promise:
         evidence.promise(found, min(seconds, names[found.name] * len(steps)) if found.name else seconds)
     if found.part != INPUT:

@@ -20,6 +20,8 @@ NOTABLE_SHARE = 0.04
 #: A trace covers a few steps. A pipeline that takes this share of the step there may be what sets the pace.
 PACING_SHARE = 0.8
 
+_EVEN_SHARE = 0.6
+
 AnyFinding = TypeVar("AnyFinding", bound=Finding)
 
 
@@ -52,7 +54,12 @@ class Evidence:
     def is_notable(self, seconds: float) -> bool:
         return seconds >= NOTABLE_SHARE * self.training
 
-    def may_be_load(self, share: float) -> bool:
+    def may_be_load(self, excess: Array, steps: Array | slice = slice(None)) -> bool:
+        """Whether other processes, which delay steps unevenly, can account for an excess in these."""
+        is_even = np.quantile(excess, 0.2) >= _EVEN_SHARE * excess.mean()
+        return not is_even and self.waits_for_cpus(excess.sum() / self.steps.times[steps].sum())
+
+    def waits_for_cpus(self, share: float) -> bool:
         """Whether some rank's threads waited for other processes for this share of the time, added up."""
         for rank in self.steps.ranks:
             waiting, others = self.samples(rank, "cpu_wait_percent", "other_cpu_percent")[2:]

@@ -15,8 +15,8 @@ from ..finding_types import TURNOVER, Overhead, Stalls
 from .causes import PYTHON
 from .evidence import PACING_SHARE, Evidence
 
-#: A delay in more of the steps than this is a steady one.
-_RARE_SHARE = 1 / 8
+#: A delay in more of the steps than this is a steady one, unless it is so many times as long as a step.
+_RARE_SHARE, _HUGE_FACTOR = 1 / 8, 5
 #: A busy machine holds any step up for this long now and then.
 _HICCUP = 0.25
 _TURNOVER_SHARE = 0.1
@@ -36,7 +36,7 @@ def turnover(evidence: Evidence) -> Iterator[Overhead]:
         return
     rank, part = max(owners, key=lambda owner: (len(owners[owner]), owner[0] is None))
     seconds, (first, last) = float(lost.sum()), evidence.span(starts)
-    source, name, named = _named(evidence, rank, (*PYTHON, causes.DATA, causes.TURNOVER), starts, seconds)
+    source, name, named = _named(evidence, rank, (*PYTHON, causes.DATA, causes.TURNOVER), starts, typical)
     is_large = source in PYTHON or (starts.sum() > 1 and typical >= _TURNOVER_SHARE * evidence.training)
     if source != causes.DATA and (rank is not None or not is_large):
         return
@@ -53,7 +53,8 @@ def turnover(evidence: Evidence) -> Iterator[Overhead]:
         share=seconds / (wall.total if wall else evidence.training),
         source=source,
     )
-    yield evidence.promise(found, min(seconds, named) if found.name else seconds)
+    # Keras's own turnover stays, however long the epochs are made.
+    yield evidence.promise(found, min(seconds, named)) if found.name else found
     evidence.explain(starts)
 
 
@@ -65,11 +66,11 @@ def stalls(evidence: Evidence) -> Iterator[Stalls]:
     rare, paces = lost > 0, evidence.pipeline_times(evidence.span())
     pace = max(paces.values(), default=0)
     for (rank, part), own in _owners(steps, lost).items():
+        is_huge = np.median(lost[own]) >= max(_HICCUP, _HUGE_FACTOR * np.median(steps.times))
+        is_steady = len(own) > _RARE_SHARE * len(steps) and not is_huge
         # A parallel pipeline that can't keep up delivers its batches in bursts.
         is_starved = part == INPUT and pace >= PACING_SHARE * steps.times.mean()
-        if len(own) > max(_RARE_SHARE * len(steps), _FEWEST_REGULAR) or (
-            is_starved and len(own) > _FEWEST_REGULAR
-        ):
+        if len(own) > _FEWEST_REGULAR and (is_steady or is_starved):
             rare[own] = False
             continue
         # Beside long stalls, the short ones have another cause.
@@ -151,6 +152,8 @@ def _named(
     for window, cost in evidence.causes.costs(evidence.steps.ranks[0] if rank is None else rank, kinds):
         if cost.longest_step in near:
             count = int(numbers.searchsorted(window.last + 2) - numbers.searchsorted(window.first))
-            totals[cost.kind, cost.name] += min(cost.seconds, cost.longest * count)
+            totals[cost.kind, cost.name] += min(
+                cost.seconds, min(cost.longest, seconds / len(numbers)) * count
+            )
     most = max(totals, key=totals.__getitem__, default=(None, None))
     return (*most, totals[most]) if totals[most] >= seconds / 2 else (None, None, 0.0)

@@ -10,7 +10,7 @@ import numpy as np
 from ...logs.table import Array
 from ..figures.lateness import beyond_others, by_tenth
 from ..figures.parts import COMPUTE, INPUT, Part
-from ..figures.stretches import SHORTEST_STRETCH, above, jitter
+from ..figures.stretches import SHORTEST_STRETCH, above
 from ..finding_types import Straggler
 from .causes import culprit
 from .evidence import NOTABLE_SHARE, PACING_SHARE, Evidence
@@ -85,10 +85,12 @@ def _late_in(evidence: Evidence, part: Part) -> Iterator[_Late]:
     passing = _PASSING_SHARE * float(np.quantile(times, 0.1))
     may_be_late = late.sum(axis=1, where=late >= passing) >= NOTABLE_SHARE * evidence.training
     for index in np.flatnonzero(is_steady | may_be_late).tolist():
-        steps = above(late[index], max(passing, float(jitter(late[index]))))
+        steps = above(late[index], passing)
         if is_steady[index] and late[index, steps].sum() < 0.8 * late[index].sum():
             steps = np.ones(len(times), bool)
         if not evidence.is_notable(seconds := float(late[index, steps].sum())):
+            continue
+        if seconds < _PASSING_SHARE * times[steps].sum() and evidence.may_be_load(late[index, steps], steps):
             continue
         if len(late) >= _MANY_RANKS:
             means = late[:, steps].mean(axis=1)

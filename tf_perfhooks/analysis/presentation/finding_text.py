@@ -60,7 +60,9 @@ def finding_and_advice(finding: types.Finding, summary: Summary) -> tuple[str, s
 
 def lines(finding: types.Finding, summary: Summary) -> list[tuple[str, str]]:
     text, advice = finding_and_advice(finding, summary)
-    found = [(_KINDS[type(finding)][0], text)]
+    # The model's own work comes last however large it is, since it is no loss.
+    is_the_rest = isinstance(finding, types.Bottleneck) and not finding.seconds and len(summary.findings) > 1
+    found = [("The rest" if is_the_rest else _KINDS[type(finding)][0], text)]
     if (best := finding.best_throughput) and (now := summary.throughput):
         gain = f"{figure(best)} {now.unit} ({best / now.value - 1:+.0%}) once that is fixed"
         found.append(
