@@ -80,7 +80,7 @@ def test_the_incident_leads_and_the_names_in_a_trace_stay_text(tmp_path, rendere
     marks = ["wide incident", '"found"', '"found invalidates"', "<h3>Parts of a step", "<h3>Input pipeline"]
     places = [dom.index(mark) for mark in marks]
     assert places == sorted(places)
-    assert re.findall(r'"bar"><div style="width: (.*?)%', dom) == ["75.0", "25.0", "40.0"]
+    assert re.findall(r'"bar"><div style="width: (.*?)%', dom) == ["100.0", "33.3", "100.0"]
     assert dom.count("<h3>Slowest ops") == 1
     for start in ("map(", "op ", "call "):
         assert f"{start}&lt;/script&gt;&lt;script&gt;" in dom
@@ -110,7 +110,7 @@ def test_a_sweeps_bars_carry_the_spread_of_its_repeats(tmp_path):
 
 def test_a_million_steps_make_a_small_page_that_keeps_the_spikes(tmp_path):
     path = RankFile(tmp_path).segment().path
-    template = line([0, "N"], {"samples": 10, "step_time": "T", "loss": "L"}).encode()
+    template = line([0, "N"], {"samples": 10, "step_time": "T", "loss": "L", "host_time": 0.1}).encode()
     template = template.replace(b'"N"', b"%d").replace(b'"T"', b"%b").replace(b'"L"', b"%b")
     with path.open("ab") as file:
         file.writelines(
@@ -121,7 +121,8 @@ def test_a_million_steps_make_a_small_page_that_keeps_the_spikes(tmp_path):
     html = Report([tmp_path]).html()
     path.unlink()
     assert len(html.encode()) < 10_000_000
-    rate, loss = (dict(zip(each["data"][0]["x"], each["data"][0]["y"])) for each in figures(html)[:2])
+    rate, host, loss = (dict(zip(each["data"][0]["x"], each["data"][0]["y"])) for each in figures(html)[:3])
+    assert list(host.values()) == [100] * 200
     assert (rate[123_457], loss[999_001]) == (2, 77)
 
 

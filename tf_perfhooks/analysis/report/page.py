@@ -189,7 +189,7 @@ def _table(grid: Grid, shares: Sequence[float] = ()) -> str:
 
     body = [row("td", each) for each in grid.rows]
     for index, share in enumerate(shares):
-        body[index] += f'<td class="bar"><div style="width: {share:.1%}"></div></td>'
+        body[index] += f'<td class="bar"><div style="width: {share / (max(shares) or 1):.1%}"></div></td>'
     rows = "</tr><tr>".join([row("th", grid.headers) + "<th></th>" * bool(shares), *body])
     kind = "box wide" if len(grid.headers) > 5 else "box"
     return f'<div class="{kind}"><h3>{_text(grid.title)}</h3><table><tr>{rows}</tr></table></div>'

@@ -122,6 +122,7 @@ def speed(subjects: Sequence[Subject]) -> list[Chart]:
     steps = np.concatenate([[], *(x[np.isfinite(x)] for _, _, (x, _, _) in rates)])
     for chart in charts:
         chart.layout["margin"] = {"l": 100, "r": 10, "t": 36, "b": 40}
+        chart.layout["yaxis"]["title"]["standoff"] = 12
         if len(steps) and all(each.bins.is_numbered for each in subjects if each.bins):
             chart.layout["xaxis"]["range"] = [steps.min() - 0.5, steps.max() + 0.5]
     return [chart._replace(wide=True) for chart in charts]
