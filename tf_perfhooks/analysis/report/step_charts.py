@@ -87,7 +87,7 @@ def heat_map(bins: StepBins, findings: list[Finding]) -> Chart | None:
     }
     spacing = -(-len(names) // _MOST_TICKS)
     ticks = list(range(0, len(names), spacing))
-    rows = {"tickvals": ticks, "ticktext": [names[row] for row in ticks], "autorange": "reversed"}
+    rows = {"tickvals": ticks, "ticktext": [names[row] for row in ticks], "range": [len(names) - 0.5, -0.5]}
     plain = {"showgrid": False, "zeroline": False}
     layout = axes(_step_title(bins), "rank" + "s" * (size > 1), x=plain, y={**rows, **plain})
     layout.update(height=120 + min(30 * len(names), 420), plot_bgcolor="#9aa1ad")
@@ -104,7 +104,8 @@ def _rank_labels(bins: StepBins, findings: list[Finding], size: int, spacing: in
             row = bins.ranks.index(each.rank) // size
             step = each.first_step if each.first_step and bins.is_numbered else bins.edges[0]
             if all(abs(row - other["y"]) >= spacing for other in labels):
-                place = {"x": step, "y": row, "xanchor": "left", "yanchor": "top", "yshift": -3}
+                anchor, shift = ("top", -3) if row < spacing else ("bottom", 3)
+                place = {"x": step, "y": row, "xanchor": "left", "yanchor": anchor, "yshift": shift}
                 labels.append({"text": f"rank {each.rank}", "showarrow": False, **place})
     return labels
 
