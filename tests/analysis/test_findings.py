@@ -137,6 +137,11 @@ def test_a_buffer_that_the_warm_up_filled_is_no_slowdown(job):
     assert troubles(summary, "part") == [("bottleneck", "input")]
 
 
+def test_a_slow_pipeline_is_its_ranks_once_the_buffer_is_empty(job):
+    summary = job(input=[0, 0.039 * (N > 45)], records=lambda rank: [pipeline(0.064 if rank else 0.002)])
+    assert troubles(summary, "rank", "first_step", "name") == [("straggler", 1, 46, "map(decode)")]
+
+
 def test_a_hidden_pipeline_limits_the_gain_of_another_part(job):
     delay = np.full(STEPS, 0.04)
     summary = job(host=delay, records=[pipeline(0.045), costs(("hook", "Saver.after_run", delay))])
@@ -346,6 +351,7 @@ def test_a_part_that_a_busy_machine_stretches_is_no_bottleneck(job):
     assert troubles(job(host=0.007), "part") == [("bottleneck", "host")]
     assert troubles(job(host=0.007, beats=lambda rank, n: load)) == []
     assert troubles(job(host=0.02, beats=lambda rank, n: load), "part") == [("bottleneck", "host")]
+    assert troubles(job(input=[0, 0.007], beats=lambda rank, n: load), "waiting_rank") == [("bottleneck", 1)]
     uneven = np.random.default_rng(0).uniform(0.005, 0.05, STEPS) * (N > 75)
     assert troubles(job(compute=uneven)) == [("slowdown",)]
     assert troubles(job(compute=uneven, beats=lambda rank, n: load)) == []

@@ -30,7 +30,7 @@ def bottleneck(evidence: Evidence) -> Iterator[Bottleneck]:
         is_loss = part in (INPUT, HOST) and seconds[part] >= _USUAL_SECONDS * len(steps)
         # A busy machine stretches the framework's own input and Python several times over.
         is_sure = seconds[part] >= _SURE_SHARE * total or not evidence.waits_for_cpus(seconds[part] / total)
-        if not is_largest and not (is_loss and is_sure):
+        if not is_largest and not (is_loss and (is_sure or (part == INPUT and _is_starved(evidence)))):
             continue
         span, others = evidence.span(), [each for each in large if each != part]
         found = Bottleneck(
@@ -52,6 +52,12 @@ def bottleneck(evidence: Evidence) -> Iterator[Bottleneck]:
             yield _named(evidence, found, seconds[part])
         elif part in (COMPUTE, COMMUNICATION):
             yield found
+
+
+def _is_starved(evidence: Evidence) -> bool:
+    """Whether a pipeline needs most of a step for a batch, or one rank waits far longer than the others."""
+    pace = max(evidence.pipeline_times(evidence.span()).values(), default=0)
+    return bool(pace >= evidence.steps.times.mean() / 2 or evidence.waiting_rank() is not None)
 
 
 def _named(evidence: Evidence, found: Bottleneck, seconds: float) -> Bottleneck:

@@ -60,15 +60,18 @@ def finding_and_advice(finding: types.Finding, summary: Summary) -> tuple[str, s
 
 def lines(finding: types.Finding, summary: Summary) -> list[tuple[str, str]]:
     text, advice = finding_and_advice(finding, summary)
-    # The model's own work comes last however large it is, since it is no loss.
-    is_the_rest = isinstance(finding, types.Bottleneck) and not finding.seconds and len(summary.findings) > 1
-    found = [("The rest" if is_the_rest else _KINDS[type(finding)][0], text)]
+    found = [("The rest" if _is_the_rest(finding, summary) else _KINDS[type(finding)][0], text)]
     if (best := finding.best_throughput) and (now := summary.throughput):
         gain = f"{figure(best)} {now.unit} ({best / now.value - 1:+.0%}) once that is fixed"
         found.append(
             ("At best", gain + (f", which saves {finding.gain:.0%} of the run" if finding.gain else ""))
         )
     return [*found, ("Try", advice)]
+
+
+def _is_the_rest(found: types.Finding, summary: Summary) -> bool:
+    """The model's own work comes after the troubles however large it is, since it is no loss."""
+    return isinstance(found, types.Bottleneck) and not found.seconds and len(summary.findings) > 1
 
 
 def _steps(found: types.Finding) -> str:
@@ -108,7 +111,7 @@ def _bottleneck(found: types.Bottleneck, summary: Summary) -> tuple[str, str]:
         text += f". {_WAITING.format(found.waiting_rank)}"
     elif found.punctual_ranks and found.part == "input" and knows_all_ranks:
         text += ". It is slow on every rank"
-    elif found.punctual_ranks:
+    elif found.punctual_ranks and not _is_the_rest(found, summary):
         nobody = "No rank" if knows_all_ranks else f"None of the {found.punctual_ranks} known ranks"
         text += f". {nobody} is steadily late"
     if found.part == "communication" and (summary.missing_ranks or (summary.gaps and not knows_all_ranks)):
