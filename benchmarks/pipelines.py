@@ -2,8 +2,8 @@
 
     python benchmarks/pipelines.py --seed 100
 
-Each pipeline has four functions. One, drawn at random, takes 30 ms of a batch's wall time and the others 3 to
-12 ms, by sleeping in Python or by multiplying matrices. It needs TensorFlow 2.15, which has that analysis.
+Each pipeline has four functions. One, drawn at random, takes 80 ms of a batch's wall time and the others 8 to
+32 ms, by sleeping in Python or by multiplying matrices. It needs TensorFlow 2.15, which has that analysis.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from tf_perfhooks.records.bookkeeping import read_bookkeeping
 from tf_perfhooks.records.causes import Trace
 
 Dataset, AUTOTUNE = tf.data.Dataset, tf.data.AUTOTUNE
-BATCH, SLOW = 4, 0.03
+BATCH, SLOW = 4, 0.08
 FUNCTIONS = ("read", "decode", "augment", "normalize")
 MATRIX = tf.ones([128, 128]) / 128
 
@@ -173,9 +173,9 @@ def main():
     for index in range(arguments.count):
         family = (sequential, parallel, fused, interleaved, generators)[index % 5]
         functions, traces = Functions(random.Random(f"{arguments.seed}/{index}"), product), Traces()
-        step_time = functions.draw.choice([0.0, 0.08])  # the longer step hides a prefetching pipeline
-        with Profiler(None, backends=[traces], system_interval=None) as profiler:
-            for _ in profiler.steps(family(functions).take(22)):
+        step_time = functions.draw.choice([0.0, 0.2])  # the longer step hides a prefetching pipeline
+        with Profiler(None, warmup_steps=12, backends=[traces], system_interval=None) as profiler:
+            for _ in profiler.steps(family(functions).take(13)):
                 time.sleep(step_time)
         named = max(traces[0].stages, key=lambda stage: stage.seconds)
         other = Iterators.last.label(Shared.bottleneck) if Shared.bottleneck else "nothing"

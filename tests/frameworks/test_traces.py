@@ -269,13 +269,16 @@ def test_a_gpus_launches_are_not_passed_off_as_costs(tmp_path, monkeypatch):
     assert trace.op_time == pytest.approx(0.007 / (trace.last_step - trace.first_step + 1))
 
 
-def test_without_warm_up_no_step_pays_for_the_trace(tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_starved", [False, True])
+def test_without_warm_up_a_trace_makes_the_run_neither_slower_nor_faster(tmp_path, monkeypatch, is_starved):
     reduce = tracer.TensorFlowTracer.reduce
     monkeypatch.setattr(tracer.TensorFlowTracer, "reduce", lambda *given: (time.sleep(1), reduce(*given))[1])
-    start = time.perf_counter()
-    loop(tmp_path, Dataset.range(99), steps=20, warmup_steps=0)
-    assert logged(tmp_path, Trace)[0].last_step < 20
-    assert sum(column(tmp_path, "step_time")) < time.perf_counter() - start - 1
+    start, batches = time.perf_counter(), pipeline().prefetch(9) if is_starved else range(99)
+    loop(tmp_path, batches, lambda _: is_starved or time.sleep(0.01), warmup_steps=0)
+    if is_starved:  # the pipeline has filled its buffer meanwhile
+        assert sum(column(tmp_path, "profiler_time")) >= 1
+    else:
+        assert sum(column(tmp_path, "step_time")) < time.perf_counter() - start - 1
 
 
 def test_a_long_step_is_cut_short_and_then_traced_whole(tmp_path, monkeypatch):

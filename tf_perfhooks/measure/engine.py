@@ -157,7 +157,7 @@ class Engine:
         if run.samples:
             self._write_system_samples(run, segment.writer)
         self._note_own_time(started)
-        run.causes.add(segment, step)
+        self._own_time += run.causes.add(segment, step)
 
     def record_failure(self, error: BaseException) -> None:
         """Logs an exception that is ending the run, for a framework that will not close its segment."""

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from time import perf_counter
 from typing import Any, Callable, NamedTuple
 
@@ -83,7 +82,7 @@ class Segment:
         self.costs: dict[tuple[str, str], float] = {}
         self.shapes: set[object] = set()
         self.on_suspend: Callable[[], None] = lambda: None
-        self._clock = clock
+        self._clock, self.has_real_clock = clock, clock is perf_counter
         self._explained: set[str] = set()
         self._left_out = self._suspended_at = 0.0
         self._suspensions = 0
@@ -122,15 +121,10 @@ class Segment:
             elif self.lap_start is not None:
                 self.paused += seconds
 
-    @contextmanager
-    def off_the_clock(self) -> Iterator[None]:
+    def leave_out(self, seconds: float) -> None:
         """For the profiler's work on a trace, which a run without it would not have."""
-        start = perf_counter()
-        try:
-            yield
-        finally:
-            if not self._suspensions and self._clock is perf_counter:
-                self._left_out += perf_counter() - start
+        if not self._suspensions:
+            self._left_out += seconds
 
     def add_cost(self, key: tuple[str, str], seconds: float) -> None:
         if self.lap_start is not None:

@@ -45,19 +45,19 @@ class Events(NamedTuple):
     threads: list[list[Event]]
     #: For each accelerator, its kernels and copies.
     devices: list[list[Event]]
-    #: The ids of the functions' calls that have ended.
-    finished: set[str]
+    #: When each call of a function ended, by its id.
+    ends: dict[str | None, float]
 
     @classmethod
     def of(cls, trace: Any) -> Events:
         hosts = {number for number, device in trace.devices.items() if device.name.startswith("/host:")}
         threads, devices = defaultdict(list), defaultdict(list)
-        finished = set()
+        ends = {}
         for raw in trace.trace_events:
             if raw.device_id not in hosts:
                 devices[raw.device_id].append(Event(raw, raw.name))
             elif (name := raw.name) == "ExecutorDoneCallback":
-                finished.add(raw.args.get("id"))
+                ends[raw.args.get("id")] = (raw.timestamp_ps + raw.duration_ps) * 1e-12
             elif not name.startswith(_NOISE):
                 threads[raw.resource_id].append(Event(raw, name))
         for events in threads.values():
@@ -67,4 +67,4 @@ class Events(NamedTuple):
                 while outer and outer.end <= event.start:
                     outer = outer.outer
                 event.outer, outer = outer, event
-        return cls(list(threads.values()), list(devices.values()), finished)
+        return cls(list(threads.values()), list(devices.values()), ends)

@@ -11,6 +11,7 @@ import tensorflow as tf
 from ...measure.segment import Subject
 from ...records.causes import Features
 from ..graph.ops import WITH_BODIES
+from ..guard import Unmeasurable
 from ..keras.train_function import traced_graphs
 from ..private import is_compiled, session_config
 from . import private
@@ -26,7 +27,10 @@ _REWRITES = ("auto_mixed_precision", "auto_mixed_precision_mkl", "auto_mixed_pre
 def features_of(subject: Subject) -> Features:
     model, found = subject.model, Features()
     config = None if subject.session is None else session_config(subject.session)
-    nodes = _nodes(subject)
+    try:
+        nodes = _nodes(subject)
+    except Unmeasurable:
+        nodes = []
     compiles = any("_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b for node in nodes)
     if clusters_by_itself(config) or compiles or (is_compiled(model) if model else Seen.has_called_xla):
         found.xla = True

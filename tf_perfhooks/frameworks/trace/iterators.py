@@ -1,17 +1,16 @@
 """The iterators of a trace as a tree, each with the time that it has worked itself.
 
-An iterator's event covers its wait for those that it reads from, and a function's call covers its wait for a
-free thread. Neither is the stage's own.
+An iterator's event also covers its wait for those that it reads from, which is not the stage's own.
 """
 
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from .events import DATA_CALL, ITERATOR, PROCESS, Event, Events
+from .calls import Calls
+from .events import DATA_CALL, ITERATOR, Event, Events
 from .plan import NESTING, kind_of
 
 #: Stands for the index of an iterator over a dataset that its parent's function has made.
@@ -32,7 +31,7 @@ class Node:
     #: The elements that it has given, and how many of them went to a call that is in the trace too.
     count: int = 0
     nested_count: int = 0
-    #: Its own seconds in those calls, and those of the ops that its function ran for them.
+    #: Its own seconds in those calls, without those of its function, which follow.
     seconds: float = 0.0
     function_seconds: float = 0.0
     #: The seconds of each call of its function in the background, and the starts of those that never ended.
@@ -69,16 +68,7 @@ class Iterators:
         #: Its children are the ends of the pipelines.
         self.top = Node("")
         self._by_path: dict[str, Node] = {}
-        self._ops: defaultdict[str | None, list[tuple[float, float]]] = defaultdict(list)
-        self._threads_of: defaultdict[str | None, set[int]] = defaultdict(set)
-        #: The threads that have run the pipelines' functions.
-        self.threads: set[int] = set()
-        for number, thread in enumerate(events.threads):
-            for event in thread:
-                if event.name == PROCESS:
-                    self._ops[call := event.args.get("id")].append((event.start, event.end))
-                    self._threads_of[call].add(number)
-        self._finished = events.finished
+        self.calls = Calls(events)
         self._relays = _relays(events)
         for thread in events.threads:
             self._add_thread(thread)
@@ -109,33 +99,13 @@ class Iterators:
                     last = node
             elif event.name.startswith(DATA_CALL):
                 if event.outer and event.outer in nodes:
-                    self._add_call(nodes[event.outer], event)
+                    nodes[event.outer].seconds -= event.end - event.start
+                    nodes[event.outer].function_seconds += self.calls.seconds(event) or 0.0
                 elif last and (owner := _caller(last, event)):
-                    self._add_background_call(owner, event)
-
-    def _add_call(self, node: Node, event: Event) -> None:
-        if (seconds := self._op_seconds(event)) is not None:
-            node.seconds -= event.end - event.start
-            node.function_seconds += seconds
-
-    def _add_background_call(self, node: Node, event: Event) -> None:
-        seconds = self._op_seconds(event)
-        if not event.name.endswith("Async"):
-            node.calls.append(event.end - event.start if seconds is None else seconds)
-        elif event.args.get("id") in self._finished:
-            node.calls.append(seconds or 0.0)
-        else:
-            node.unfinished.append(event.start)
-
-    def _op_seconds(self, call: Event) -> float | None:
-        """For how long some op of the call was running."""
-        if (spans := self._ops.get(number := call.args.get("id"))) is None:
-            return None
-        self.threads |= self._threads_of[number]
-        seconds = reached = 0.0
-        for start, end in sorted(spans):
-            seconds, reached = seconds + max(end - max(start, reached), 0.0), max(end, reached)
-        return seconds
+                    if (seconds := self.calls.seconds(event)) is None:
+                        owner.unfinished.append(event.start)
+                    else:
+                        owner.calls.append(seconds)
 
     def _node(self, path: str) -> Node:
         """`path` is such as `Iterator::Root::Zip[1]::Map`, where Map is the second input of Zip."""

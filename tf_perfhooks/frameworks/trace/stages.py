@@ -23,7 +23,7 @@ class Pipeline:
         ends = list(iterators.top.children.values())
         usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         pool = max([end.number("threadpool_size") for end in ends], default=0) or usable
-        self._threads = max(pool, len(iterators.threads))
+        self._threads = max(pool, iterators.calls.threads)
         self._stages: dict[Node, Stage] = {}
         self._in_pool = self._slowest = 0.0
         #: Whether some stage's calls all outlasted the trace.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Callable
 
 from msgspec.structs import replace
@@ -23,6 +24,7 @@ _MOST_BYTES = 5e6
 # In seconds. The first trace of a run is cut short here, since nothing says yet how fast it grows.
 _FIRST_LIMIT, _MOST_LIMIT = 0.6, 600.0
 _MOST_ATTEMPTS = 3
+_WAITING = 0.25
 _TOO_DENSE = "One step has too many ops to trace within the profiler's bounds on time and memory."
 
 
@@ -35,11 +37,13 @@ class _OpenTrace:
     executions: int = 0
     steps: int = 0
     step_seconds: float = 0.0
+    #: Their seconds of input and communication.
+    waits: float = 0.0
     seconds: float = 0.0
 
 
 class Causes:
-    """One for each run. Its own time is on no step's clock, and a fault ends the tracing with one warning."""
+    """One for each run. A fault ends the tracing with one warning."""
 
     def __init__(self) -> None:
         self._warnings = Warnings()
@@ -63,36 +67,43 @@ class Causes:
         self._costs = CostWindows(segment) if settings.breakdown else None
         segment.on_suspend = self._stop
         if settings.breakdown or settings.trace:
-            self._off_the_clock(segment, self._find_tracer)
+            self._run(segment, self._find_tracer)
 
-    def add(self, segment: Segment, step: Step) -> None:
+    def add(self, segment: Segment, step: Step) -> float:
+        """Returns the seconds that this has taken, and that are left on the next step's clock."""
         lap_start = segment.lap_start or 0.0
         if segment is not self._segment or lap_start == self._lap_start:  # an execution's steps share a lap
-            return
+            return 0.0
         seconds, self._lap_start = lap_start - self._lap_start, lap_start
         count = max(round(seconds / step.seconds), 1) if step.seconds > 0 else 1
-        is_first = segment.steps == 1
         if self._costs:
-            self._costs.add(step, count, is_first)
+            self._costs.add(step, count, segment.steps == 1)
         if self._tracer is None:
-            return
-        if is_first:
-            self._off_the_clock(segment, self._write_features)
+            return 0.0
+        if segment.steps == 1:
+            self._run(segment, self._write_features)
         else:
             self._schedule.add(seconds, is_measured=not step.is_warmup)
+        taken = 0.0
         if trace := self._open:
             if not trace.recording.is_over:
                 trace.executions += 1
                 trace.steps += count
                 trace.step_seconds += seconds
+                trace.waits += (
+                    ((step.parts.input or 0.0) + (step.parts.communication or 0.0)) * count
+                    if step.parts
+                    else 0.0
+                )
                 trace.seconds = trace.recording.elapsed()
             if trace.recording.is_over or trace.executions >= trace.length:
-                self._off_the_clock(segment, self._finish)
+                # What a run waits for goes on meanwhile. Leaving the time out would make it look faster.
+                taken = self._run(segment, self._finish, on_clock=trace.waits > trace.step_seconds * _WAITING)
         if self._schedule.reason and self._setting and not self._open:
             warmup_left = max(segment.warmup_steps - segment.steps - count + 1, 0) // count
             if length := self._schedule.length_due(warmup_left, self._time_limit):
-                first_step = step.number + count
-                self._off_the_clock(segment, lambda each: self._start(each, length, first_step))
+                self._run(segment, lambda each: self._start(each, length, step.number + count))
+        return taken
 
     def end(self, segment: Segment) -> None:
         if segment is self._segment:
@@ -100,21 +111,27 @@ class Causes:
                 self._costs.close()
             if self._open:
                 self._attempts += 1  # a next segment may be as short
-                self._off_the_clock(segment, self._finish)
+                self._run(segment, self._finish)
             self._segment = self._costs = None
 
-    def _off_the_clock(self, segment: Segment, action: Callable[[Segment], None]) -> None:
-        if self._has_failed:
-            return
-        with segment.off_the_clock():
-            try:
+    def _run(self, segment: Segment, action: Callable[[Segment], None], *, on_clock: bool = False) -> float:
+        """Returns the seconds that stay on the clock."""
+        start = perf_counter()
+        try:
+            if not self._has_failed:
                 action(segment)
-            except Exception as error:
-                self._stop()
-                self._has_failed, self._open, self._tracer = True, None, None
-                self._warnings.once(
-                    "trace", f"tracing failed with {error!r}. Training goes on, and no more traces are taken."
-                )
+        except Exception as error:
+            self._stop()
+            self._has_failed, self._open, self._tracer = True, None, None
+            self._warnings.once(
+                "trace", f"tracing failed with {error!r}. Training goes on, and no more traces are taken."
+            )
+        if not segment.has_real_clock:
+            return 0.0
+        if on_clock:
+            return perf_counter() - start
+        segment.leave_out(perf_counter() - start)
+        return 0.0
 
     def _find_tracer(self, segment: Segment) -> None:
         self._tracer = find_tracer()

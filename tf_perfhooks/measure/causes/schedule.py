@@ -41,14 +41,16 @@ class Schedule:
 
         The first trace ends just before warm-up does, when buffers have filled and autotuning has begun.
         """
-        if self.reason is None or self.pace is None:
+        if self.reason is None:
             return 0
+        if self.pace is None:  # only the first execution has run, and a short warm-up has no time to lose
+            return warmup_left - 1 if _LEAST_LENGTH <= warmup_left <= 2 * _LEAST_LENGTH else 0
         length = min(max(round(_TRACE_SECONDS / max(self.pace, 1e-6)), _LEAST_LENGTH), _MOST_LENGTH)
         # A trace that reaches its time limit is taken again, with a limit that suits the run.
         spare = 2 if length * self.pace < time_limit else 2 + _LEAST_LENGTH
         if self.reason == START and warmup_left > length + spare:
             return 0
-        return min(length, warmup_left - 1) if warmup_left > _LEAST_LENGTH else length
+        return min(length, warmup_left - 1) if warmup_left >= _LEAST_LENGTH else length
 
     def note_traced(self) -> None:
         self.reason = None
