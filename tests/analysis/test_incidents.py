@@ -15,7 +15,7 @@ from tests.support import perfhooks
 from tf_perfhooks import read_log
 from tf_perfhooks.analysis.compare import compare
 from tf_perfhooks.analysis.report import Report
-from tf_perfhooks.records import health, stacks
+from tf_perfhooks.records import health, keys, stacks
 
 GIB = 2**30
 SHUT_DOWN = "Graph execution error:\nHorovod has been shut down. This was caused by an exception on one rank."
@@ -28,7 +28,7 @@ class Rank(RankFile):
     """A rank with heartbeats. Each host's clock is four minutes behind the one before."""
 
     def __init__(self, folder, rank, size, steps, pid=1, identity=None, **options):
-        super().__init__(folder, rank, size, time=time.time() - 240 * rank, token="launch", **options)
+        super().__init__(folder, rank, size, time=time.time() - 240 * rank, **{"token": "launch", **options})
         self.event(health.ProcessInfo(pid, None, 5.0, None, identity))
         if steps:
             self.train(
@@ -116,6 +116,13 @@ def test_a_closed_connection_shows_a_kill_however_late_it_is_noticed(job, tmp_pa
     zero.silent()
     one.stalls(30, "communication").raises(message)
     assert verdict(tmp_path)[1:] == (kind, 0)
+
+
+def test_workers_with_clocks_apart_are_one_job_before_their_first_step(tmp_path):
+    zero, one = (Rank(tmp_path, rank, 2, 0, token=f"{keys.ADDRESS_TOKEN_PREFIX}a") for rank in range(2))
+    zero.raises("Collective ops is aborted")
+    one.raises("corrupt record")
+    assert verdict(tmp_path) == ("failed", "exception", 1)
 
 
 @pytest.mark.parametrize("phases", [("communication", "communication"), ("input", "input"), (None, None)])

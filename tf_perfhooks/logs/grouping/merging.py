@@ -71,10 +71,17 @@ def _started_with(run: RankRun, jobs: list[MergedRanks], place: dict[RankRun, in
         and header.world_size == run.run_header.world_size
         and not (_has_steps(lead) and _has_steps(run))
         and may_share_launch(lead, run)
-        and abs(lead.start - run.start) <= (MOST_SKEW if shares_launch(lead, run) else _START_UP)
+        and abs(lead.start - run.start) <= (MOST_SKEW if _may_be_skewed(lead, run) else _START_UP)
         and all(place[each] != place[run] for each in job.ranks)
     ]
     return min(fitting, key=lambda job: abs(job.ranks[0].start - run.start), default=None)
+
+
+def _may_be_skewed(one: RankRun, other: RankRun) -> bool:
+    """Launches may share a token made of addresses, so on one host the clock has to tell them apart."""
+    hosts = {each.run_header.hardware.get("hostname") for each in (one, other) if each.run_header}
+    has_same_token = one.launch_token is not None and one.launch_token == other.launch_token
+    return shares_launch(one, other) or (has_same_token and len(hosts) > 1)
 
 
 def _has_steps(run: RankRun) -> bool:
