@@ -102,7 +102,7 @@ def eval_batches(context=None):
 def distributed(make):
     if launcher != "multiworker":
         return make()
-    options = tf.distribute.InputOptions(experimental_fetch_to_device=case.prefetch)
+    options = tf.distribute.InputOptions(experimental_per_replica_buffer_size=int(case.prefetch))
     return strategy.distribute_datasets_from_function(make, options)
 
 
