@@ -1,10 +1,13 @@
 # Each target sets up the environments that it needs, in .envs/.
-.PHONY: demo check test test-mpi test-older lint bench package
+.PHONY: demo check test test-mpi test-older lint bench score package
 .PRECIOUS: .envs/%/ready
 
 # Runs a program of an environment, with that environment first on PATH for the programs that it starts.
 in = PATH="$(CURDIR)/.envs/$(1)/bin:$$PATH" .envs/$(1)/bin/
 WITHOUT_TENSORFLOW = tests --ignore tests/frameworks --ignore tests/horovod
+# A file's tests share launches, so each file stays on one worker.
+PYTEST = pytest -q -n 2 --dist loadfile
+SEED ?= 1
 
 demo: .envs/horovod/ready
 	rm -rf out/demo
@@ -16,14 +19,16 @@ check: lint
 
 test: .envs/plain/ready .envs/horovod/ready .envs/current/ready
 	$(call in,plain)pytest -q -n auto $(WITHOUT_TENSORFLOW)
-	$(call in,horovod)pytest -q tests/frameworks tests/horovod tests/host
-	$(call in,current)pytest -q tests/frameworks
+	$(call in,horovod)$(PYTEST) tests/frameworks tests/horovod tests/host
+	$(call in,current)$(PYTEST) tests/frameworks
 
 test-mpi: .envs/conda/ready
-	$(call in,conda)pytest -q tests --ignore tests/frameworks
+	$(call in,conda)$(PYTEST) tests --ignore tests/frameworks
 
-test-older: .envs/older/ready
-	$(call in,older)pytest -q tests/frameworks/test_session.py tests/frameworks/test_marks.py
+test-older: .envs/oldest/ready .envs/older/ready .envs/middle/ready
+	$(call in,oldest)$(PYTEST) tests/frameworks
+	$(call in,older)$(PYTEST) tests/frameworks tests/horovod/test_breakdown.py tests/horovod/test_collectives.py
+	$(call in,middle)$(PYTEST) tests/frameworks
 
 lint: .envs/plain/ready
 	$(call in,plain)ruff check .
@@ -38,6 +43,11 @@ bench: .envs/plain/ready .envs/horovod/ready .envs/current/ready
 	$(call in,plain)python benchmarks/reading.py
 	$(call in,plain)python benchmarks/commands.py
 	$(call in,plain)python benchmarks/gate.py
+
+score: .envs/plain/ready .envs/horovod/ready .envs/current/ready .envs/conda/ready
+	rm -rf out/score
+	$(call in,plain)python -m benchmarks.score out/score --seed $(SEED) \
+		--horovod .envs/horovod --current .envs/current --mpich .envs/conda
 
 package: .envs/plain/ready .envs/horovod/ready
 	scripts/check-package
