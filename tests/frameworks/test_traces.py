@@ -17,6 +17,7 @@ from tf_perfhooks import Profiler, ProfilerHook, ProfilerWarning
 from tf_perfhooks.frameworks.trace import private, tracer
 from tf_perfhooks.frameworks.trace.recording import recorder
 from tf_perfhooks.measure.causes import listener
+from tf_perfhooks.measure.causes.costs import CostWindows
 from tf_perfhooks.records.bookkeeping import read_bookkeeping
 from tf_perfhooks.records.causes import Costs, Features, Trace
 
@@ -178,6 +179,38 @@ def test_case_92_a_loop_that_traces_or_compiles_again(tmp_path):
     loop(tmp_path / "xla", range(99), lambda number: compiled(tf.ones([min(number, 5), 8])), trace=False)
     (cost,) = logged(tmp_path / "xla", Costs)[0].costs
     assert (cost.kind, cost.steps) == ("recompiling", 4) and logged(tmp_path / "xla", Features)[0].xla
+
+
+def sequences():
+    """Steps 2 to 4 have new lengths."""
+    lengths = Dataset.range(1, 13).map(lambda number: tf.minimum(number, 4))
+    return lengths.map(lambda length: (tf.ones([2, length, 4]), tf.ones([2, 1])))
+
+
+def test_case_92_keras_compiles_again_for_each_length(keras, callback, tmp_path):
+    layers = [keras.Input((None, 4)), keras.layers.GlobalAveragePooling1D(), keras.layers.Dense(1)]
+    model = keras.Sequential(layers)
+    model.compile("sgd", "mse", jit_compile=True)
+    model.fit(sequences(), verbose=0, callbacks=[callback(trace=False)])
+    found = [x for window in logged(tmp_path, Costs) for x in window.costs if x.kind.startswith("re")]
+    assert sum(cost.steps for cost in found) == 3 and "recompiling" in {cost.kind for cost in found}
+    assert logged(tmp_path, Features)[0].xla and "perfhooks/" not in (tmp_path / "dllogger.json").read_text()
+
+
+def test_a_session_with_auto_clustering_sees_each_new_shape(tmp_path, monkeypatch):
+    shapes, add = set(), CostWindows.add
+
+    def add_and_keep(windows, *arguments):
+        shapes.update(windows._segment.shapes)
+        add(windows, *arguments)
+
+    monkeypatch.setattr(CostWindows, "add", add_and_keep)
+    config = v1.ConfigProto(graph_options={"optimizer_options": {"global_jit_level": "ON_1"}})
+    with tf.Graph().as_default():
+        x, _ = v1.data.make_one_shot_iterator(sequences()).get_next()
+        train_op, _ = sessions.model(tf.reduce_mean(x, 1))
+        sessions.run_to_end([ProfilerHook(tmp_path, **OPTIONS)], train_op, config=config)
+    assert len(shapes) == 4 and logged(tmp_path, Features)[-1].xla
 
 
 def test_a_slowdown_is_traced_again(tmp_path):

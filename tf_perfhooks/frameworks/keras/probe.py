@@ -26,6 +26,7 @@ from ..guard import guarded
 from ..loop.eager import watch_collectives
 from ..loop.tracing import timing_nested
 from ..reading import Reading
+from ..trace.shapes import add_shape, clusters_by_itself
 from . import optimizer
 from .dependencies import Dependencies, handles
 from .exact_means import AroundUpdates
@@ -234,6 +235,8 @@ class KerasProbe:
                     cumulative.add(name)
         if self._mode == keys.TRAIN and keys.LEARNING_RATE not in results:
             self._trace_learning_rate(probe, graph)
+        if self._mode == keys.TRAIN and (private.in_xla() or clusters_by_itself()):
+            add_shape(probe, tf.nest.flatten(call.data))
         if self._settings.samples:
             count = self._count(call.data)
             probe.count_by([-1 if count is None else count])

@@ -25,6 +25,7 @@ from ..graph.ops import BATCH_SOURCES, ITERATOR_READS, ancestors, in_order, op_t
 from ..graph.probe import GraphProbe
 from ..graph.vectors import SCOPE, our_ops
 from ..reading import Reading
+from ..trace.shapes import add_shape, clusters_by_itself
 from .tensors import NOT_IN_GRAPH
 from .training_ops import find_learning_rate
 
@@ -107,6 +108,10 @@ class SessionProbe:
             with _extended(config.graph):
                 if segment.mode == keys.TRAIN:
                     self._add_times()
+                    if clusters_by_itself(private.session_config(segment.subject.session)):
+                        reads = (op for op in self._sources if op.type in ITERATOR_READS)
+                        fed = map(config.graph.get_tensor_by_name, sorted(run.fed))
+                        add_shape(probe, [*(x for read in reads for x in read.outputs), *fed])
                 self.fetches = probe.row()
         self._layout, self._has_row = probe.layout, adds_ops
 
