@@ -384,6 +384,11 @@ def test_other_load_counts_only_where_the_job_waits_for_it(job, load, expected):
     assert troubles(summary, "source") == [("contention", expected)] * bool(expected)
 
 
+def test_a_job_that_waits_for_cpus_is_not_blamed_for_slowing_down(job):
+    load = {"cpu_percent": 40, "job_cpu_percent": 40, "cpu_wait_percent": 90, "other_cpu_percent": 160}
+    assert troubles(job(1, compute=WORK * (N > 75), beats=lambda rank, n: load)) == [("contention",)]
+
+
 @pytest.mark.parametrize(
     ("flags", "reasons"),
     [

@@ -37,7 +37,7 @@ def _slower(evidence: Evidence, part: Part, values: Array, paced: Array) -> Iter
     fast = slice(max(start - max(len(steps) // 3, SHORTEST_STRETCH), 0), start)
     before, now = float(steps.times[fast].mean()), float(steps.times[slow].mean())
     lost = float(paced[slow].mean() - paced[fast].mean())
-    seconds, span, earlier = lost * int(slow.sum()), evidence.span(slow), evidence.span(fast)
+    seconds, span = lost * int(slow.sum()), evidence.span(slow)
     samples = np.nan_to_num(evidence.job.all_samples[steps.rows], nan=1)
     is_slower = now >= (1 + _SLOWER_SHARE) * before * max(samples[slow].mean() / samples[fast].mean(), 1)
     # A pipeline that was always this slow had filled its buffer during the warm-up.
@@ -45,14 +45,15 @@ def _slower(evidence: Evidence, part: Part, values: Array, paced: Array) -> Iter
     if not (is_slower and evidence.is_notable(seconds)) or (part == INPUT and was_slow):
         return
     is_load = evidence.may_be_load(paced[slow] - paced[fast].mean(), slow)
-    if not is_load and not any(_has_caused(each, earlier, seconds) for each in evidence.found):
+    name = _name(evidence, part, span, fast, lost)
+    if not is_load and (name or not any(_may_have_caused(each, span, seconds) for each in evidence.found)):
         logged = evidence.job.all_times[steps.rows]
         found = Slowdown(
             first_step=span.first,
             last_step=span.last,
             seconds=seconds,
             part=part,
-            name=_name(evidence, part, span, fast, lost),
+            name=name,
             step_time_before=float(np.median(logged[fast])),
             step_time=float(np.median(logged[slow])),
             waiting_rank=evidence.waiting_rank(slow) if part == INPUT else None,
@@ -76,10 +77,10 @@ def _slow_steps(steps: StepParts, seconds: Array) -> Array:
     return above(seconds - best, _SLOWER_SHARE * float(np.quantile(steps.times, 0.1)))
 
 
-def _has_caused(found: Finding, earlier: Span, seconds: float) -> bool:
-    """Whether it is other load that the faster steps did not have."""
-    is_new = (found.first_step or 0) > sum(earlier) / 2
-    return isinstance(found, Contention) and is_new and (found.seconds or 0) >= seconds / 2
+def _may_have_caused(found: Finding, span: Span, seconds: float) -> bool:
+    """Whether it is other load in these steps. A job that waits for CPUs slows down whenever that grows."""
+    overlaps = (found.first_step or 0) <= span.last and span.first <= (found.last_step or 0)
+    return isinstance(found, Contention) and overlaps and (found.seconds or 0) >= seconds / 2
 
 
 def _name(evidence: Evidence, part: Part, span: Span, fast: slice, seconds: float) -> str | None:

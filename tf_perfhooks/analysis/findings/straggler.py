@@ -86,7 +86,9 @@ def _late_in(evidence: Evidence, part: Part) -> Iterator[_Late]:
     may_be_late = late.sum(axis=1, where=late >= passing) >= NOTABLE_SHARE * evidence.training
     for index in np.flatnonzero(is_steady | may_be_late).tolist():
         steps = above(late[index], passing)
-        if is_steady[index] and late[index, steps].sum() < 0.8 * late[index].sum():
+        inside, outside = late[index, steps], late[index, ~steps]
+        # Where the other steps are nearly as late, the stretches are only noise on a steady delay.
+        if is_steady[index] and (not len(inside) or outside.sum() >= len(outside) * inside.mean() / 2):
             steps = np.ones(len(times), bool)
         if not evidence.is_notable(seconds := float(late[index, steps].sum())):
             continue
