@@ -11,7 +11,7 @@ import tensorflow as tf
 VERSION = tuple(map(int, tf.__version__.split(".")[:2]))
 HAS_ESTIMATOR = VERSION < (2, 16)
 #: The modules to import. Before 2.13, `keras` itself lacks some of the public names.
-KERAS_2 = "tensorflow.keras" if HAS_ESTIMATOR else "tf_keras"
+KERAS_2 = "tensorflow.keras" if VERSION < (2, 13) else "keras" if HAS_ESTIMATOR else "tf_keras"
 KERASES = [KERAS_2] if HAS_ESTIMATOR else ["keras", KERAS_2]
 
 

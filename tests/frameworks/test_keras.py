@@ -166,7 +166,7 @@ def test_the_model_saves_during_and_after_a_fit_and_reloads(keras, callback, tmp
         savers.append(keras.callbacks.ModelCheckpoint(str(tmp_path / "saved_model")))
     model.fit(*data(), epochs=2, callbacks=[callback(), *savers], verbose=0)
     model.save(str(tmp_path / "after.keras"))
-    model.export(str(tmp_path / "exported"))
+    getattr(model, "export", model.save)(str(tmp_path / "exported"))
     for path in (*(saver.filepath for saver in savers), str(tmp_path / "after.keras")):
         np.testing.assert_array_equal(keras.models.load_model(path)(x), model(x))
     np.testing.assert_array_equal(copy.deepcopy(model)(x), model(x))

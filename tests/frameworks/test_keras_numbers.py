@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 from tests.frameworks.keras_models import constant_model, data, dropout_model
+from tests.frameworks.stacks import VERSION
 from tests.support import Clock, column, reasons, records, step_records
 from tf_perfhooks import read_log
 
@@ -227,7 +228,7 @@ def test_each_step_has_the_learning_rate_that_it_used(keras, callback, tmp_path,
     schedule = keras.optimizers.schedules.ExponentialDecay(0.5, 1, 0.5)
     makers = [lambda: keras.optimizers.SGD(schedule), lambda: keras.optimizers.SGD(0.5)]
     if keras.__version__.startswith("2"):
-        legacy = keras.optimizers.legacy.SGD
+        legacy = getattr(keras.optimizers, "legacy", keras.optimizers).SGD
         makers += [lambda: legacy(schedule), lambda: legacy(0.5, decay=1.0)]
     for index, make in enumerate(makers):
         model, biases = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)]), []
@@ -310,6 +311,7 @@ def test_warm_up_lasts_to_the_end_of_an_execution(keras, callback, tmp_path):
     assert column(tmp_path, "warmup") == [True] * 10
 
 
+@pytest.mark.skipif(VERSION < (2, 13), reason="needs F1Score")
 def test_the_summary_has_the_last_evaluations_results(keras, callback, tmp_path):
     model, profiler = constant_model(keras, metrics=[keras.metrics.F1Score(threshold=0.5)]), callback()
     model.fit(*labelled([1]), epochs=3, validation_data=labelled([0]), callbacks=[profiler], verbose=0)

@@ -80,7 +80,7 @@ def test_the_loss_is_what_is_differentiated_and_not_what_is_returned(tmp_path, s
 @pytest.mark.parametrize("style", ["inside", "eager", "nested"])
 @pytest.mark.parametrize("reader", ["steps", "python", "step"])
 def test_delays_go_to_their_parts(tmp_path, style, reader):
-    train, dataset = training(delay=0.03), batches(0.16, repeats=2)
+    train, dataset = training(lambda loss: loss, delay=0.03), batches(0.16, repeats=2)
     step = STYLES[style]((lambda iterator: train(next(iterator))) if reader == "step" else train)
     with profiler(tmp_path) as measuring:
         items = {"steps": measuring.steps(dataset), "python": dataset, "step": [iter(dataset)] * 6}[reader]

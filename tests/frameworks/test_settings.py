@@ -11,6 +11,7 @@ from tests.frameworks import sessions
 from tests.frameworks.delays import sleep
 from tests.frameworks.keras_models import data, dropout_model
 from tests.frameworks.rewrites import ONEDNN, determinism, setting
+from tests.frameworks.stacks import VERSION
 from tests.support import column, python
 from tf_perfhooks import Profiler, ProfilerHook, mark
 
@@ -27,7 +28,9 @@ def residual_model(keras, name):
     rate = 0.0 if name == "XLA" else 0.2  # XLA seeds Keras 2's random ops anew in each run
     keras.utils.set_random_seed(1)
     x = keras.Input((64,))
-    hidden = keras.layers.Dropout(rate)(keras.layers.LayerNormalization()(keras.layers.Dense(32, "relu")(x)))
+    # With the smaller epsilon the layer isn't fused, which older versions can't do for bfloat16.
+    normalise = keras.layers.LayerNormalization(epsilon=1e-3 if VERSION >= (2, 15) else 1e-6)
+    hidden = keras.layers.Dropout(rate)(normalise(keras.layers.Dense(32, "relu")(x)))
     return keras.Model(x, keras.layers.Add(dtype="float32")([x, keras.layers.Dense(64)(hidden)]))
 
 
@@ -80,6 +83,7 @@ def test_case_31_a_marked_loop_is_the_same(keras, tmp_path, name):
     assert name == "XLA" or None not in column(tmp_path, "communication_time")
 
 
+@pytest.mark.skipif(VERSION < (2, 11), reason="needs the oneDNN bfloat16 rewrite")
 def test_case_32_the_mixed_precision_rewrite_does_not_spread_through_the_probe(keras, tmp_path):
     source = """
         import importlib, sys
