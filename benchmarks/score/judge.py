@@ -10,7 +10,7 @@ from tf_perfhooks import read_log
 
 from .cases import PARTS, STEPS, WARMUP, Case, Trouble
 from .launch import has_run, rerun_folder
-from .truth import Truth
+from .truth import Saving, Truth
 
 RIGHT, SILENT, WRONG, FAILED = "right", "silent", "wrong", "failed"
 STEP_TOLERANCE, SIZE_TOLERANCE, GAIN_TOLERANCE = 5, 0.25, 0.2
@@ -66,14 +66,10 @@ class Score(NamedTuple):
     unplanted: list[str]
 
 
-def summary_of(folder: Path) -> dict:
-    return read_log(folder / "logs").summary()
-
-
 def score(folder: Path, summary: dict | None = None) -> Score:
     if not has_run(folder):
         return Score(FAILED, [f"the job failed: see {folder / 'failure.txt'}"], [], [])
-    summary, truth = summary or summary_of(folder), Truth(folder)
+    summary, truth = summary or read_log(folder / "logs").summary(), Truth(folder)
     case, findings = truth.case, summary.get("findings") or []
     faults, gaps, promises, unplanted = _faults_of_the_whole(summary, case), [], [], []
     named = [[] for _ in case.troubles]
@@ -92,11 +88,12 @@ def score(folder: Path, summary: dict | None = None) -> Score:
             faults.append(
                 f"{_describe(finding)}: {', '.join(min(errors.values(), key=len, default=['not planted']))}"
             )
-    costs, wall = {}, summary["wall_time"]["total"]
+    costs = {}
     for index, (trouble, said) in enumerate(zip(case.troubles, named)):
         if trouble.costs_time:
-            costs[index] = _saved_seconds(truth, Truth(rerun_folder(folder, index)), trouble) / wall
-            promises += _promises(said, summary, rerun_folder(folder, index), trouble, costs[index])
+            saving = truth.saving(trouble, Truth(rerun_folder(folder, index)))
+            costs[index] = saving.seconds / truth.wall
+            promises += _promises(said, summary, trouble, saving)
         if said or trouble.kind not in NATURAL or costs[index] >= SMALL_SHARE:
             gaps += [f"{trouble.kind}: {gap}" for gap in _gaps(said, trouble, case, summary)]
     gaps += _gaps_in_order(findings, named, costs, case)
@@ -222,21 +219,13 @@ def _gaps_in_order(
     ]
 
 
-def _saved_seconds(truth: Truth, rerun: Truth, trouble: Trouble) -> float:
-    """Start-up is the same in both runs but for noise, unless it is the trouble."""
-    if trouble.kind == "startup":
-        return truth.times[0] - rerun.times[0]
-    return truth.wall - truth.times[0] - (rerun.wall - rerun.times[0])
-
-
-def _promises(said: list[dict], summary: dict, rerun: Path, trouble: Trouble, saved: float) -> list[Promise]:
+def _promises(said: list[dict], summary: dict, trouble: Trouble, saving: Saving) -> list[Promise]:
     """Where several findings share a trouble, their savings add up."""
-    gains, rate = {}, summary["throughput"]["value"]
+    gains, rate, wall = {}, summary["throughput"]["value"], summary["wall_time"]["total"]
     if shares := [each["gain"] for each in said if each.get("gain") is not None]:
-        gains["wall time"] = (sum(shares), saved)
+        gains["wall time"] = (sum(shares), saving.seconds / wall)
     # Start-up and evaluation are outside the training throughput, which then stays as it is.
-    if share := sum(
-        1 - rate / each["best_throughput"] for each in said if (each["best_throughput"] or 0) > 1.01 * rate
-    ):
-        gains["throughput"] = (share / (1 - share), summary_of(rerun)["throughput"]["value"] / rate - 1)
+    bests = [each["best_throughput"] for each in said if (each["best_throughput"] or 0) > 1.01 * rate]
+    if share := sum(1 - rate / best for best in bests):
+        gains["throughput"] = (share / (1 - share), saving.throughput_gain)
     return [Promise(trouble.kind, gains)] if gains else []

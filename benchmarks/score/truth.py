@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from .cases import PARTS, STEPS, WARMUP, Case
+from .cases import PARTS, STEPS, WARMUP, Case, Trouble
 from .planter import Clock
 
 #: Arrays have an entry for each step. This picks the measured ones.
 MEASURED = slice(WARMUP, None)
+#: A delay can reach this many steps further, until a prefetch buffer is full again.
+_AFTERMATH = 2
+
+
+class Saving(NamedTuple):
+    seconds: float
+    throughput_gain: float
 
 
 class Truth:
@@ -28,6 +36,7 @@ class Truth:
             for site in (*PARTS, "tracing", "epoch")
         }
         pauses = np.array([[clock.evaluations.get(step, 0) for step in steps] for clock in self.clocks])
+        self.training = self.times - pauses[0]
         reading = self.sites["input"]
         rest = sum(seconds for site, seconds in self.sites.items() if site != "input") + pauses
         if case.prefetch:
@@ -38,6 +47,15 @@ class Truth:
         arrivals = np.array([[clock.arrivals.get(step, 0) for step in steps] for clock in self.clocks])
         #: By rank and step, how much later than planned its gradients were ready, against the others'.
         self.lateness = _against_the_others(arrivals) - _against_the_others(planned)
+
+    def saving(self, trouble: Trouble, rerun: Truth) -> Saving:
+        """What a rerun saved in the steps that the trouble touches. The others differ by noise alone."""
+        struck = trouble.steps or [step for clock in self.clocks for step in clock.evaluations]
+        touched = np.isin(np.arange(1, STEPS + 1), np.add.outer(struck, range(_AFTERMATH + 1)))
+        touched[0] = trouble.kind == "startup"  # a first step is too noisy to compare otherwise
+        seconds = self.wall - rerun.wall - (self.times - rerun.times)[~touched].sum()
+        without = np.where(touched, rerun.training, self.training)
+        return Saving(seconds, self.training[MEASURED].sum() / without[MEASURED].sum() - 1)
 
     def is_true(self, finding: dict) -> bool:
         """Whether a finding holds although it names nothing that was planted."""

@@ -110,13 +110,13 @@ def test_the_pipelines_slow_stage_has_to_be_the_planted_one(tmp_path):
 
 @pytest.mark.parametrize(
     ("gain", "best", "is_kept"),
-    [(0.33, 150, True), (0.38, 158, True), (0.41, 150, False), (0.25, 150, False), (0.33, 165, False)],
+    [(0.33, 155, True), (0.38, 165, True), (0.41, 155, False), (0.25, 155, False), (0.33, 168, False)],
 )
-def test_a_promise_is_held_against_the_rerun(tmp_path, monkeypatch, gain, best, is_kept):
+def test_a_promise_is_held_against_the_rerun(tmp_path, gain, best, is_kept):
     record(folder := tmp_path / "run", [LATE])
-    monkeypatch.setattr(judge, "summary_of", lambda rerun: {"throughput": {"value": 150.0}})
     (promise,) = scored(folder, STRAGGLER | {"gain": gain, "best_throughput": best}).promises
     assert promise.gains["wall time"] == pytest.approx((gain, 2.5 / 7.5))
+    assert promise.gains["throughput"] == pytest.approx((best / 100 - 1, 7 / 4.5 - 1))
     assert promise.is_kept == is_kept
 
 
