@@ -31,28 +31,18 @@ FUNCTIONS = ("read", "decode", "augment", "normalize")
 MATRIX = tf.ones([128, 128]) / 128
 
 
-def multiply(x, times):
-    start = MATRIX + 0 * tf.reduce_sum(x)
-    (product,) = tf.while_loop(lambda _: True, lambda m: [m @ MATRIX], [start], maximum_iterations=times)
+def multiply(x, seconds):
+    """Runs many small ops of TensorFlow's own."""
+    end, start = tf.timestamp() + seconds, MATRIX + 0 * tf.reduce_sum(x)
+    (product,) = tf.while_loop(lambda _: tf.timestamp() < end, lambda m: [m @ MATRIX], [start])
     return x + 0 * product[0, 0]
-
-
-def seconds_of_a_product():
-    run = tf.function(multiply).get_concrete_function(tf.ones(8), 100)
-    run(tf.ones(8))
-    times = []
-    for _ in range(20):
-        start = time.perf_counter()
-        run(tf.ones(8))
-        times.append((time.perf_counter() - start) / 100)
-    return min(times)
 
 
 class Functions:
     """Makes each function take its share of a batch's wall time, given its calls a batch and its threads."""
 
-    def __init__(self, draw, product):
-        self.draw, self.product = draw, product
+    def __init__(self, draw):
+        self.draw = draw
         self.slow = draw.choice(FUNCTIONS)
 
     def seconds(self, name, calls, threads):
@@ -65,7 +55,7 @@ class Functions:
             if sleeps:
                 waited = tf.numpy_function(lambda x: (time.sleep(seconds), x)[1], [x], x.dtype)
                 return result(tf.ensure_shape(waited, x.shape))
-            return result(multiply(x, max(round(seconds / self.product), 1)))
+            return result(multiply(x, seconds))
 
         function.__name__ = name
         return function
@@ -169,10 +159,10 @@ def main():
     parser.add_argument("--count", type=int, default=20)
     arguments = parser.parse_args()
     recorder.open_trace, tracer.Iterators = Shared, Iterators
-    product, ours, theirs = seconds_of_a_product(), 0, 0
+    ours = theirs = 0
     for index in range(arguments.count):
         family = (sequential, parallel, fused, interleaved, generators)[index % 5]
-        functions, traces = Functions(random.Random(f"{arguments.seed}/{index}"), product), Traces()
+        functions, traces = Functions(random.Random(f"{arguments.seed}/{index}")), Traces()
         step_time = functions.draw.choice([0.0, 0.2])  # the longer step hides a prefetching pipeline
         with Profiler(None, warmup_steps=12, backends=[traces], system_interval=None) as profiler:
             for _ in profiler.steps(family(functions).take(13)):
