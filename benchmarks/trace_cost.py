@@ -40,7 +40,7 @@ def main():
         model.fit(data, steps_per_epoch=STEPS, verbose=0, callbacks=[profiler])
         print(
             f"trace={trace!s:5} {profiler.summary()['average_images_per_second']:6.2f} images/s, "
-            f"fit {time.process_time() - cpu:5.2f} s of CPU, of which tracing and features {own['cpu']:.3f} s "
+            f"fit {time.process_time() - cpu:5.2f} s of CPU, tracing and features {own['cpu']:.3f} s "
             f"({own['wall']:.3f} s of wall time), "
             f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB",
             flush=True,
