@@ -1,86 +1,14 @@
 """Each rule on a small written job. A gain is checked against the same job written without the trouble."""
 
-import itertools
-
 import numpy as np
 import pytest
 
 from tests.analysis.arrays import findings_of
+from tests.analysis.jobs import STEPS, WORK, N, assert_comes_true, costs, pipeline, span, troubles
 from tests.logs.writing import PARTS, RankFile
 from tests.support import perfhooks
 from tf_perfhooks import read_log
 from tf_perfhooks.records.causes import Cost, Costs, Features, Op, Stage, Trace
-
-STEPS, WORK, MIB = 150, 0.025, 2**20
-N = np.arange(1, STEPS + 1)
-
-
-@pytest.fixture
-def job(tmp_path):
-    """Writes ranks in lock step. A delay is for all ranks, or a list with one for each."""
-    names = itertools.count()
-
-    def write(ranks=2, records=(), beats=None, epoch=STEPS, loss=1.0, noise=0.02, **delays):
-        folder, rng, parts = tmp_path / str(next(names)), np.random.default_rng(0), {}
-        for part, usual in (("input", 0.0002), ("compute", WORK), ("host", 0.001)):
-            delay = delays.get(part, 0)
-            delay = [np.broadcast_to(each, STEPS) for each in delay] if isinstance(delay, list) else delay
-            parts[part] = usual * rng.lognormal(0, noise, (ranks, STEPS)) + delay
-        busy = sum(parts.values())
-        times = busy.max(axis=0) + 0.001
-        for rank in range(ranks):
-            file = RankFile(
-                folder, rank, ranks, hostname="a", mem_info={"usable_bytes": 4096 * MIB}
-            ).segment()
-            own = (parts["input"][rank], parts["compute"][rank], times - busy[rank], parts["host"][rank])
-            columns = {
-                "step_time": times,
-                **dict(zip(PARTS, own)),
-                "loss": np.broadcast_to(loss, busy.shape)[rank],
-            }
-            for index, n in enumerate(N.tolist()):
-                file.time += float(times[index])
-                data = {key: float(values[index]) for key, values in columns.items()}
-                file.log([index // epoch, n], {"samples": 10, **data})
-                if beats and n % 10 == 0:
-                    file.log("SYSTEM", {"n": n, **beats(rank, n)})
-            for record in records(rank) if callable(records) else records:
-                file.log(*(record if isinstance(record, tuple) else record.to_record()))
-            file.end()
-        return {**read_log(folder).summary(), "folder": folder}
-
-    return write
-
-
-def troubles(summary, *keys):
-    found = [
-        each for each in summary["findings"] if (each["kind"], each["part"]) != ("bottleneck", "compute")
-    ]
-    return [tuple(each[key] for key in ("kind", *keys)) for each in found]
-
-
-def assert_comes_true(finding, summary, fixed):
-    rate, wall = summary["throughput"]["value"], summary["wall_time"]["total"]
-    assert finding["best_throughput"] - rate == pytest.approx(fixed["throughput"]["value"] - rate, rel=0.1)
-    assert finding["gain"] == pytest.approx(1 - fixed["wall_time"]["total"] / wall, rel=0.1)
-
-
-def pipeline(seconds, first=1, reason="start", **stage):
-    stages = [Stage("from_generator(read)", 0.001, 0.001), Stage("map(decode)", seconds, seconds, **stage)]
-    return Trace(reason, first, first + 3, max(seconds, WORK), seconds + 0.001, stages)
-
-
-def costs(*entries):
-    """Each is a kind, a name, and the seconds at each step."""
-    found = [
-        Cost(kind, name, float(each.sum()), int((each > 0).sum()), float(each.max()), int(each.argmax()) + 1)
-        for kind, name, each in entries
-    ]
-    return Costs(1, STEPS, False, found)
-
-
-def span(seconds):
-    return "PARAMETER", {"span": {"kind": "eval", "seconds": seconds}}
 
 
 @pytest.mark.parametrize("noise", [0.02, 0.3])
@@ -247,48 +175,6 @@ def test_what_invalidates_the_run_comes_before_what_costs_time(job):
     assert summary["diagnosis"]["finding"] == summary["findings"][1]["finding"]
 
 
-@pytest.mark.parametrize("heartbeats", [True, False])
-def test_a_leak_has_its_rank_rate_and_time_left(job, heartbeats):
-    def beats(rank, n):
-        free = {"memory_free": (3096 - 4 * n) * MIB} if heartbeats else {}
-        return {"memory_bytes": (500 + 4 * n * rank) * MIB, **free}
-
-    summary = job(beats=beats)
-    assert troubles(summary, "rank", "bytes_per_step") == [("memory_growth", 1, 4 * MIB)]
-    left = (3096 / 4 - STEPS) * summary["step_time"]["mean"]
-    assert summary["findings"][0]["seconds_left"] == pytest.approx(left, rel=0.03)
-
-
-@pytest.mark.parametrize(
-    ("size", "options", "is_leak"),
-    [
-        (lambda n: 4 * min(n, 50), {}, False),
-        (lambda n: 4 * min(n, 120), {}, False),
-        (lambda n: 400 * (n > 125), {}, False),
-        (lambda n: 400 * (1 - 0.97**n), {}, False),
-        (lambda n: 8 * (n % 50), {}, False),
-        (lambda n: 4 * n, {"records": [Features(cache=True)]}, False),
-        (lambda n: 4 * n, {"records": [Features(cache=True)], "epoch": 50}, True),
-        (lambda n: 100 * (n // 30), {}, True),
-        (lambda n: 4 * max(n - 70, 0), {}, True),
-    ],
-    ids=[
-        "cache",
-        "late cache",
-        "jump",
-        "settles",
-        "freed",
-        "filling",
-        "beside a cache",
-        "each epoch",
-        "late",
-    ],
-)
-def test_only_memory_that_keeps_growing_is_a_leak(job, size, options, is_leak):
-    summary = job(1, beats=lambda rank, n: {"memory_bytes": (500 + size(n)) * MIB}, **options)
-    assert troubles(summary) == [("memory_growth",)] * is_leak
-
-
 @pytest.mark.parametrize("kind", ["retracing", "recompiling"])
 def test_compiling_again_is_named_with_its_cost(job, kind):
     delay = 0.2 * (N % 6 == 0)
@@ -346,17 +232,6 @@ def test_the_turnover_between_epochs_is_laid_on_its_cause(job, kind, name, epoch
         assert_comes_true(summary["findings"][0], summary, job())
 
 
-def test_a_part_that_a_busy_machine_stretches_is_no_bottleneck(job):
-    load = {"cpu_percent": 8, "job_cpu_percent": 16, "cpu_wait_percent": 120, "other_cpu_percent": 180}
-    assert troubles(job(host=0.007), "part") == [("bottleneck", "host")]
-    assert troubles(job(host=0.007, beats=lambda rank, n: load)) == []
-    assert troubles(job(host=0.02, beats=lambda rank, n: load), "part") == [("bottleneck", "host")]
-    assert troubles(job(input=[0, 0.007], beats=lambda rank, n: load), "waiting_rank") == [("bottleneck", 1)]
-    uneven = np.random.default_rng(0).uniform(0.005, 0.05, STEPS) * (N > 75)
-    assert troubles(job(compute=uneven)) == [("slowdown",)]
-    assert troubles(job(compute=uneven, beats=lambda rank, n: load)) == []
-
-
 def test_one_slow_callback_of_several_is_named_and_only_its_time_is_promised(job):
     slow, quick = np.full(STEPS, 0.03), np.full(STEPS, 0.01)
     summary = job(
@@ -366,48 +241,9 @@ def test_one_slow_callback_of_several_is_named_and_only_its_time_is_promised(job
     assert_comes_true(summary["findings"][0], summary, job(host=quick))
 
 
-@pytest.mark.parametrize(
-    ("load", "expected"),
-    [
-        ({"cpu": 50, "job_cpu": 50, "cpu_wait": 50, "other_cpu": 150}, "processes"),
-        ({"cpu": 100, "job_cpu": 100, "quota_throttled": 60}, "quota"),
-        ({"cpu": 60, "job_cpu": 60, "steal": 50}, "steal"),
-        ({"cpu": 10, "job_cpu": 10, "cpu_wait": 130, "other_cpu": 190}, None),
-        ({"cpu": 100, "job_cpu": 100, "cpu_wait": 90, "other_cpu": 300, "gpu": 97}, None),
-        ({"cpu": 100, "job_cpu": 200, "cpu_wait": 300, "other_cpu": 2}, None),
-    ],
-    ids=["others", "quota", "steal", "mostly asleep", "its GPU is busy", "its own threads"],
-)
-def test_other_load_counts_only_where_the_job_waits_for_it(job, load, expected):
-    sample = {"gpu0_utilization" if key == "gpu" else f"{key}_percent": value for key, value in load.items()}
-    summary = job(1, beats=lambda rank, n: sample)
-    assert troubles(summary, "source") == [("contention", expected)] * bool(expected)
-
-
-def test_a_job_that_waits_for_cpus_is_not_blamed_for_slowing_down(job):
-    load = {"cpu_percent": 40, "job_cpu_percent": 40, "cpu_wait_percent": 90, "other_cpu_percent": 160}
-    assert troubles(job(1, compute=WORK * (N > 75), beats=lambda rank, n: load)) == [("contention",)]
-
-
-@pytest.mark.parametrize(
-    ("flags", "reasons"),
-    [
-        ({"heat_slowdown": 1}, ["heat"]),
-        ({"power_limit_watts": 150}, ["power_limit"]),
-        ({}, None),
-        ({"heat_slowdown": 1, "utilization": 3}, None),
-    ],
-    ids=["heat", "lowered limit", "at its power cap", "idle"],
-)
-def test_a_gpu_is_throttled_only_by_a_fault(job, flags, reasons):
-    gpu = {"utilization": 99, "clock_mhz": 900, "max_clock_mhz": 1500, "throttled": 1}
-    gpu.update(power_limit_watts=300, default_power_limit_watts=300)
-    summary = job(
-        beats=lambda rank, n: {f"gpu{rank}_{k}": v for k, v in (gpu | (flags if rank else {})).items()}
-    )
-    assert troubles(summary, "rank", "name", "reasons") == [("throttling", 1, "GPU 1", reasons)] * bool(
-        reasons
-    )
+def test_a_wait_beyond_the_pipelines_own_time_is_not_promised(job):
+    summary = job(input=0.1, records=[pipeline(0.06)])
+    assert summary["findings"][0]["gain"] == pytest.approx(0.06 / summary["step_time"]["mean"], rel=0.11)
 
 
 @pytest.mark.parametrize(("ranks", "steps"), [(512, 1000), (2, 200_000)])

@@ -10,6 +10,7 @@ from .causes import culprit
 from .evidence import Evidence
 
 _LARGE_SHARE, _SURE_SHARE = 0.15, 0.3
+_TRACE_ERROR = 1.1
 #: Any framework's step has this much input and Python, which only counts where it is the largest part.
 _USUAL_SECONDS = 0.005
 
@@ -79,7 +80,10 @@ def _named(evidence: Evidence, found: Bottleneck, seconds: float) -> Bottleneck:
         rest = max(
             [pace - names[found.name], *(value for name, value in names.items() if name != found.name)]
         )
-        seconds = min(seconds, (1 - rest / pace) * max(pace, each_step) * len(steps))
+        # A trace is short, and may be a little off. A wait far beyond the pipeline's time is not its doing.
+        seconds = min(
+            seconds, (1 - rest / pace) * max(pace, min(each_step, _TRACE_ERROR * pace)) * len(steps)
+        )
         stage = next(each for each in trace.stages if each.name == found.name)
         is_serial_map = stage.name.startswith("map(") and stage.parallelism <= 1 and not stage.is_python
         found.already_on = [name for name in found.already_on if name != "parallel_map"]

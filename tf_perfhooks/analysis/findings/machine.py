@@ -27,12 +27,14 @@ _BUSY_PERCENT, _THROTTLED_SHARE, _LOWERED = 50, 0.2, 0.9
 
 
 def contention(evidence: Evidence) -> Iterator[Contention]:
-    """On the rank that lost most. It names no rank where all did."""
+    """On the rank that lost most. It names no rank where all did, or where all had the same load."""
     ranks = evidence.steps.ranks if evidence.has_steps else []
     found = [each for rank in ranks if (each := _contention(evidence, rank))]
     if found:
         worst = max(found, key=lambda each: each.seconds or 0)
-        worst.rank = None if len(found) == len(ranks) else worst.rank
+        loads = [np.nansum(evidence.samples(rank, "other_cpu_percent")[2]) for rank in ranks]
+        if len(found) == len(ranks) or (worst.source == PROCESSES and min(loads) >= max(loads) / 2):
+            worst.rank = None
         yield worst
 
 
