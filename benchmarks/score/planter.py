@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import mmap
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -45,11 +47,20 @@ def _host_cpu() -> float:
     return times.user + times.nice + times.system + times.steal
 
 
+def _resident(size: int) -> mmap.mmap:
+    """Mapped memory goes back to the system when the case ends, which malloc's may not."""
+    block = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    ctypes.memset(ctypes.addressof(ctypes.c_char.from_buffer(block)), 1, size)  # without the GIL
+    return block
+
+
 class Planter:
     def __init__(self, folder: Path, rank: int) -> None:
         self.folder, self.rank, self.case = folder, rank, Case.load(folder)
         self.clock = Clock(time.time())
         self._process, self._leaked = psutil.Process(), []
+        #: Page faults take time, which on the training thread would make a leaking rank a late one too.
+        self._leaker = ThreadPoolExecutor(1)
         evaluation = self.case.trouble("evaluation", "lone_evaluation")
         self.evaluates = self.case.validates or bool(evaluation and evaluation.rank in (None, rank))
         self._eval_step = evaluation.seconds if evaluation else _SHORT_EVAL_STEP
@@ -85,11 +96,7 @@ class Planter:
         if len(clock.ends) == 1:
             clock.own_cpu, clock.host_cpu = -time.process_time(), -_host_cpu()
         if self.is_due("leak", self.next_step):
-            # Mapped memory goes back to the system when the case ends, which malloc's may not.
-            self._leaked.append(
-                block := mmap.mmap(-1, self.case.trouble("leak").leaked_bytes, mmap.MAP_PRIVATE)
-            )
-            block[:: mmap.PAGESIZE] = b"x" * (len(block) // mmap.PAGESIZE)
+            self._leaked.append(self._leaker.submit(_resident, self.case.trouble("leak").leaked_bytes))
         if self.is_due("load", self.next_step):
             (self.folder / "load").write_text("spin")
 
@@ -111,6 +118,7 @@ class Planter:
             yield
         finally:
             flag.unlink(missing_ok=True)
+            self._leaker.shutdown()
             self._leaked.clear()
         self.clock.end = time.time()
         self.clock.own_cpu += time.process_time()

@@ -1,16 +1,18 @@
 """The scoreboard's judge, given answers whose worth is known, on runs with an ideal clock."""
 
 import sys
+import time
 from collections import Counter
 
 import msgspec
 import numpy as np
+import psutil
 import pytest
 
 from benchmarks.score import judge
 from benchmarks.score.cases import PARTS, SCENARIOS, STEPS, Case, Trouble, draw
 from benchmarks.score.launch import runs_of
-from benchmarks.score.planter import Clock
+from benchmarks.score.planter import Clock, Planter
 from tests.support import ROOT, run
 
 EVERY = list(range(1, STEPS + 1))
@@ -136,3 +138,15 @@ def test_a_seed_gives_the_same_jobs_and_every_scenario_in_turn():
 def test_a_folder_without_runs_is_an_error(tmp_path):
     done = run(sys.executable, "-m", "benchmarks.score", tmp_path, check=False, cwd=ROOT)
     assert done.returncode == 1 and "has no runs" in done.stderr
+
+
+def test_a_planted_leak_is_resident_and_ends_with_its_case(tmp_path):
+    Case("leak", "horovod", "keras", 2, troubles=[LEAK]).save(folder := tmp_path / "run")
+    planter, process = Planter(folder, 1), psutil.Process()
+    before = process.memory_info().rss
+    with planter.timing():
+        for _ in range(25):
+            planter.end_step()
+        while process.memory_info().rss - before < 24 * LEAK.leaked_bytes:
+            time.sleep(0.01)
+    assert process.memory_info().rss - before < 5 * LEAK.leaked_bytes
