@@ -148,8 +148,8 @@ def test_case_94_names_the_callback_the_data_and_the_turnover(keras, callback, t
             time.sleep(0.02)
             assert not any(callable(value) for value in vars(copy.copy(self)).values() if value is not model)
 
-    def upload(epoch, logs):
-        time.sleep(0.2)
+    def upload(epoch, logs):  # as when a model is saved, the tracing is the callback's cost
+        tf.function(lambda: time.sleep(0.2), autograph=False)()
 
     model = dropout_model(keras)
     reset = model.reset_metrics
@@ -160,6 +160,7 @@ def test_case_94_names_the_callback_the_data_and_the_turnover(keras, callback, t
     assert found["data", "Tiles.on_epoch_end"] >= 0.6 and found["turnover", "Keras"] >= 0.2
     assert found["callback", "LambdaCallback(upload).on_epoch_end"] >= 0.4
     assert found["callback", "Plot.on_batch_end"] >= 0.2
+    assert ("retracing", "<lambda>") not in found
     assert sum(found.values()) <= sum(column(tmp_path, "host_time"))
     assert slowest(logged(tmp_path, Trace)[0]).name == "from_generator(Tiles)"
 

@@ -48,8 +48,11 @@ def timed_method(target: Any, name: str, key: tuple[str, str], segment: Segment)
     now, add_cost = segment.now, segment.add_cost
 
     def call(*arguments: Any, **keywords: Any) -> Any:
-        start = now()
-        result = getattr(target, name)(*arguments, **keywords)
+        start, segment.is_in_named_call = now(), True
+        try:
+            result = getattr(target, name)(*arguments, **keywords)
+        finally:
+            segment.is_in_named_call = False
         add_cost(key, now() - start)
         return result
 

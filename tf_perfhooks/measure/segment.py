@@ -81,6 +81,8 @@ class Segment:
         #: Since the last step: the seconds by a `Cost`'s kind and name, and the shapes that XLA was given.
         self.costs: dict[tuple[str, str], float] = {}
         self.shapes: set[object] = set()
+        #: Whether a callback or a hook is running, whose cost includes whatever it has TensorFlow trace.
+        self.is_in_named_call = False
         self.on_suspend: Callable[[], None] = lambda: None
         self._clock, self.has_real_clock = clock, clock is perf_counter
         self._explained: set[str] = set()

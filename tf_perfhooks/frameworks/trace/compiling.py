@@ -14,6 +14,7 @@ from ...core.masking import mask_text
 from ...measure.segment import Segment
 from ...records.causes import RETRACING
 from ..loop.private import wrap_function_calls
+from ..private import is_saving
 from . import private
 
 _segments: weakref.WeakKeyDictionary[threading.Thread, weakref.ref[Segment]] = weakref.WeakKeyDictionary()
@@ -62,7 +63,7 @@ def _build_graph(build: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return build(*arguments, **keywords)
     start = segment.now()
     graph = build(*arguments, **keywords)
-    if segment.left_out_for is None:
+    if not (segment.left_out_for or segment.is_in_named_call or is_saving()):
         name, Seen.graph = str(getattr(graph, "name", "tf.function")), weakref.ref(graph)
         if name in _traced_names:
             segment.add_cost((RETRACING, mask_text(name)), segment.now() - start)
