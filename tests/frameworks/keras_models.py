@@ -20,3 +20,8 @@ def dropout_model(keras):
 def data(samples=100):
     x = np.random.default_rng(0).normal(size=(samples, 4)).astype("float32")
     return x, x[:, :1]
+
+
+def steps_per_execution(keras, wanted, dividing):
+    """Keras 3.3 unrolls an execution's steps, and abandons one in which the data ends."""
+    return dividing if keras.__version__.startswith("3.3.") else wanted

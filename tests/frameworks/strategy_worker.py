@@ -68,12 +68,14 @@ def with_loop(out, input=0.0, host=0.0, reads_inside=False, **delays):
         model.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights))
         return loss
 
-    step = profile_step(step) if out else step
-
-    @tf.function
     def distributed_step(item):
         return strategy.reduce("sum", strategy.run(step, next(item) if reads_inside else item), None)
 
+    if reads_inside:
+        distributed_step = profile_step(distributed_step)
+    elif out:
+        step = profile_step(step)
+    distributed_step = tf.function(distributed_step)
     dataset, losses = strategy.experimental_distribute_dataset(batches(input)), []
     with Profiler(out, **OPTIONS) if out else contextlib.nullcontext() as profiler:
         for item in profiler.steps([iter(dataset)] * STEPS) if reads_inside else dataset:

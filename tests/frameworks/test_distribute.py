@@ -1,6 +1,7 @@
 """`tf.distribute`, in processes of their own, since devices are fixed when TensorFlow starts."""
 
 import textwrap
+from importlib.metadata import version
 
 import pytest
 
@@ -48,7 +49,10 @@ def test_mirrored_keras_and_loops_count_the_global_batch_once(tmp_path, keras):
         assert column(tmp_path / way, "samples") == [8, 8, 6]
         assert records(tmp_path / way)[-1]["data"]["world_size"] == 1
     assert column(tmp_path / "probed", "loss") == column(tmp_path / "unprobed", "loss") == [4, 2, 1]
-    assert None not in column(tmp_path / "probed", "compute_time")
+    if keras == "keras" and version("keras").startswith("3.3."):  # it never sums the replicas' gradients
+        assert "no collective" in reasons(tmp_path / "probed")["communication_time"]
+    else:
+        assert None not in column(tmp_path / "probed", "compute_time")
 
 
 @pytest.mark.parametrize("watched", ["True", "strategy.cluster_resolver.task_id == 0"])

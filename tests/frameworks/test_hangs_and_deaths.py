@@ -100,12 +100,11 @@ def test_sigterm_ends_a_process_that_is_blocked_in_an_op_and_samples_start_no_de
 def test_tensorflows_own_gpu_memory(monkeypatch):
     tf.constant(0)
     assert tensorflow_memory() == {} or tf.config.list_physical_devices("GPU")
-    on_cpu = tf.config.experimental.get_memory_info
     monkeypatch.setattr(tf.config, "list_logical_devices", lambda kind: [kind] * 2)
     monkeypatch.setattr(
         tf.config.experimental,
         "get_memory_info",
-        lambda name: dict.fromkeys(on_cpu("CPU:0"), int(name[-1]) + 5),
+        lambda name: dict.fromkeys(("current", "peak"), int(name[-1]) + 5),
     )
     expected = {f"tf_gpu{n}_{kind}_bytes": n + 5 for n in (0, 1) for kind in ("memory", "peak")}
     assert tensorflow_memory() == expected

@@ -13,7 +13,7 @@ import pytest
 import tensorflow as tf
 
 from tests.frameworks.delays import sleep
-from tests.frameworks.keras_models import constant_model, data, dropout_model
+from tests.frameworks.keras_models import constant_model, data, dropout_model, steps_per_execution
 from tests.frameworks.stacks import KERAS_2
 from tests.support import column, python, records, step_records
 from tf_perfhooks import ProfilerWarning, read_log
@@ -53,8 +53,8 @@ def test_a_nan_is_logged_where_it_happens(fit, tmp_path):
 
 
 @pytest.mark.parametrize("profiler", [{}, {"batch_size": 4}])
-def test_steps_per_execution_gives_every_step(fit, tmp_path, profiler):
-    fit(np.repeat(np.arange(25), 4)[:-1], 4, profiler, steps_per_execution=10)
+def test_steps_per_execution_gives_every_step(keras, fit, tmp_path, profiler):
+    fit(np.repeat(np.arange(25), 4)[:-1], 4, profiler, steps_per_execution=steps_per_execution(keras, 10, 5))
     assert column(tmp_path, "samples") == [4] * 24 + [3]
     assert [record["step"][1] for record in step_records(tmp_path)][-1] - step_records(tmp_path)[0]["step"][
         1
@@ -66,7 +66,7 @@ def test_steps_per_execution_gives_every_step(fit, tmp_path, profiler):
 
 def test_the_loss_is_still_right_at_step_10_000(keras, callback, tmp_path):
     labels = np.repeat(np.geomspace(30, 0.05, 10_000, dtype="float32"), 4)[:-1, None]
-    model = constant_model(keras, steps_per_execution=50)
+    model = constant_model(keras, steps_per_execution=steps_per_execution(keras, 50, 25))
     model.fit(labels * 0, labels, batch_size=4, shuffle=False, callbacks=[callback()], verbose=0)
     np.testing.assert_allclose(column(tmp_path, "loss"), labels[::4, 0], rtol=1e-6)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.frameworks.keras_models import constant_model, data, dropout_model
+from tests.frameworks.keras_models import constant_model, data, dropout_model, steps_per_execution
 from tests.frameworks.stacks import VERSION
 from tests.support import Clock, column, reasons, records, step_records
 from tf_perfhooks import read_log
@@ -47,7 +47,8 @@ def test_the_summary_agrees_with_the_history(keras, callback, tmp_path, seed):
     keras.utils.set_random_seed(seed)
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1, "sigmoid", kernel_regularizer="l2")])
     compiled = {"metrics": chosen[:2], "weighted_metrics": chosen[2:]}
-    model.compile("adam", "binary_crossentropy", steps_per_execution=int(rng.choice([1, 1, 3])), **compiled)
+    steps = steps_per_execution(keras, int(rng.choice([1, 1, 3])), 1)
+    model.compile("adam", "binary_crossentropy", steps_per_execution=steps, **compiled)
     options = {"batch_size": int(rng.integers(3, 19)), "validation_data": (x[:17], y[:17]), "epochs": 2}
     history = fit(model, way, [callback()], x, y, sample_weight=weights, **options)
     summary = read_log(tmp_path).summary()

@@ -198,7 +198,7 @@ def test_collecting_batches_and_acting_before_each_step_are_training(tmp_path):
             for x in list(batches(0.2)):
                 act(x), act(x), step(x)
     assert min(column(tmp_path, "step_time")[1:]) > 0.1
-    assert column(tmp_path, "input_time")[3] > 0.15
+    assert column(tmp_path, "input_time")[3] > 0.15 > max(column(tmp_path, "input_time")[1:3])
 
 
 def test_an_update_outside_the_function_is_compute(tmp_path, keras):
@@ -248,6 +248,14 @@ def test_a_step_that_has_run_can_be_saved_and_compiled_without_our_ops(tmp_path)
     tf.saved_model.save(module, str(tmp_path), module.outer.get_concrete_function(tf.ones(2)))
     assert b"Inplace" not in (tmp_path / "saved_model.pb").read_bytes()
     assert tf.function(lambda x: module.mean(x), jit_compile=True)(tf.ones(2)) == 1
+
+
+def test_a_step_with_a_signature_can_be_a_saved_models_default(tmp_path):
+    module = tf.Module()
+    module.mean = tf.function(profile_step(lambda x: tf.reduce_mean(x)), input_signature=[tf.TensorSpec([2])])
+    module.mean(tf.ones(2))
+    tf.saved_model.save(module, str(tmp_path))
+    assert b"Inplace" not in (tmp_path / "saved_model.pb").read_bytes()
 
 
 def test_a_compiled_step_inside_a_function_that_reads_its_batch(tmp_path):

@@ -61,7 +61,8 @@ def test_case_81_a_slow_worker_is_named_with_its_cause(multi_worker, name):
 @pytest.mark.parametrize("strategy", ["mirrored", "multi_worker"])
 def test_the_loss_is_the_whole_batchs_and_the_weights_are_kept(request, strategy):
     folder = request.getfixturevalue(strategy)
-    losses = json.loads((folder / "loop-host" / "losses.txt").read_text())
-    assert read_log(folder / "loop-host").summary()["metrics"]["loss"]["last"] == pytest.approx(losses[-1])
+    for each in (folder / "loop-host", folder / "inside-input"):
+        losses = json.loads((each / "losses.txt").read_text())
+        assert read_log(each).summary()["metrics"]["loss"]["last"] == pytest.approx(losses[-1])
     for with_profiler, without in json.loads((folder / "weights.txt").read_text()).values():
         assert with_profiler == without

@@ -155,7 +155,7 @@ def test_case_94_names_the_callback_the_data_and_the_turnover(keras, callback, t
     reset = model.reset_metrics
     vars(model)["reset_metrics"] = lambda: (time.sleep(0.1), reset())
     callbacks = [Plot(), callback(warmup_steps=6), keras.callbacks.LambdaCallback(on_epoch_end=upload)]
-    model.fit(Tiles(), epochs=3, verbose=0, callbacks=callbacks)
+    model.fit(Tiles(), epochs=3, shuffle=False, verbose=0, callbacks=callbacks)
     found = costs(tmp_path)
     assert found["data", "Tiles.on_epoch_end"] >= 0.6 and found["turnover", "Keras"] >= 0.2
     assert found["callback", "LambdaCallback(upload).on_epoch_end"] >= 0.4

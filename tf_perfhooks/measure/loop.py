@@ -58,7 +58,7 @@ class Loop:
         #: Training steps of earlier launches.
         self.earlier_steps: int | None = None
         # What the steps so far have shown.
-        self._has_communicated = self._reads_in_graph = self._knows_compute = False
+        self._has_communicated = self._has_read = self._reads_in_graph = self._knows_compute = False
         self._part: str | None = None
         self._part_since = 0.0
         self.activate()
@@ -90,7 +90,7 @@ class Loop:
         timed = self._steps[-1].timed if self._steps else self._next_parts
         timed[name] = timed.get(name, 0.0) + segment.now() - start
 
-    def begin_call(self, strategy: Any, started: float) -> None:
+    def begin_call(self, strategy: Any, started: float, blocked_before: float) -> None:
         """A function that trains is running, and has been since `started` on the `perf_counter`."""
         self.has_calls = True
         self.end_evaluation()
@@ -99,6 +99,7 @@ class Loop:
             if not segment.steps:  # only tracing shows that a function trains
                 segment.lap_start = segment.now() - (perf_counter() - started)
             self._call_step = LoopStep(segment, None, None)
+            self._call_step.blocked_before = blocked_before
         for segment in self.segments[-1:]:
             segment.has_left_loop = None
         self._enter("compute")
@@ -110,6 +111,7 @@ class Loop:
         if step is None or not step.segment.is_open:
             return
         step.calls.append(call)
+        self._has_read |= call.has_new_batch
         if call.only_applies or (step is self._call_step and not self._is_new_step(call)):
             return
         if not step.segment.steps and step.segment.mode == keys.TRAIN and self.earlier_steps is None:
@@ -309,7 +311,7 @@ class Loop:
                 segment.explain(key, "The steps of a loop inside a tf.function can't be told apart.")
         elif has_parts:
             self._has_communicated = self._has_communicated or step.has_left_a_collective()
-            timing = step.timing(end, self._has_communicated)
+            timing = step.timing(end, self._has_communicated, self._has_read)
             self._knows_compute = timing[1] is not None
         seconds = segment.lap(end) / count
         if segment.steps < segment.warmup_steps:

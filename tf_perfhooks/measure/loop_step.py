@@ -92,8 +92,8 @@ class LoopStep:
         elif found and None not in (losses := found.popitem()[1]):
             self.metrics["loss"] = sum(filter(None, losses)) / len(losses)
 
-    def timing(self, end: float, has_communicated: bool) -> Timing:
-        """`has_communicated` says that collectives are being timed, though this step may have had none."""
+    def timing(self, end: float, has_communicated: bool, has_read: bool) -> Timing:
+        """The flags say that collectives and reads are being timed, though this step may have had none."""
         segment, timed, calls = self.segment, self.timed, self.calls
         seconds = end - (segment.lap_start or 0.0)
         if eager_marks or graph_marks:
@@ -101,7 +101,7 @@ class LoopStep:
         input_time, communication = self._input_time, timed.get("communication")
         in_graph = [call.waited for call in calls if call.waited is not None]
         read = max(Waits.input - self._read_before, timed.get("input", 0.0) - sum(in_graph)) + sum(in_graph)
-        if read or in_graph or "input" in timed or any(call.has_new_batch for call in calls):
+        if read or in_graph or "input" in timed or has_read:
             input_time = (input_time or 0.0) + read
         if has_communicated:  # `blocked` goes on during a pause
             collectives = min(blocked() - self.blocked_before, max(seconds - (input_time or 0.0), 0.0))

@@ -113,15 +113,16 @@ def _has_the_slow_pipeline(evidence: Evidence, late: _Late) -> bool:
     traces = {rank: evidence.causes.trace(rank, span) for rank in steps.ranks}
     own = traces.pop(steps.ranks[late.place])
     if own and own.pipeline_time:
+        # A trace from before this pipeline became slow says nothing of whether the others did too.
+        others = [
+            each.pipeline_time
+            for each in traces.values()
+            if each and each.pipeline_time and (each.last_step >= span.first or own.last_step < span.first)
+        ]
+        # A short trace can understate a slow pipeline, but it would understate an equally slow one alike.
+        if others and own.pipeline_time >= max(late.seconds.mean() / 10, 10 * np.median(others)):
+            return True
         if own.pipeline_time >= late.seconds.mean() / 2:
-            # A trace from before this pipeline became slow says nothing of whether the others did too.
-            others = [
-                each.pipeline_time
-                for each in traces.values()
-                if each
-                and each.pipeline_time
-                and (each.last_step >= span.first or own.last_step < span.first)
-            ]
             if others:
                 return bool(np.median(others) < own.pipeline_time - late.seconds.mean() / 2)
         elif (first := int(late.steps.argmax())) >= SHORTEST_STRETCH:

@@ -142,11 +142,11 @@ class KerasProbe:
         if self._eager:
             readings, self._eager = self._eager, []
             return readings
-        replicas = []
+        replicas: list[list[list[float]]] = []
         for (step, *_), rows in self._rows.items():
             if new := rows.new():
+                self.traced = self.traced if replicas else step  # the first replica's is the timed one
                 replicas.append(new)
-                self.traced = step
         if replicas and self._hides_a_function:  # a SavedModel has to find it, and the trace is done
             self._hides_a_function = False
             self.detach()

@@ -38,6 +38,13 @@ def traced_graphs(function: Any) -> list[Any]:
     return [graph for each in _tf_functions(unwrapped(function), 4) for graph in private.traced_graphs(each)]
 
 
+def step_graphs(function: Any) -> list[Any]:
+    """Early versions of Keras 3 keep the step's own function inside the one that reads the batch."""
+    function = unwrapped(function)
+    inner = is_made_by_keras(function) and traced_graphs(getattr(function, "python_function", None))
+    return inner or traced_graphs(function)
+
+
 def _is_tf_function(function: Any) -> bool:
     return hasattr(type(function), "get_concrete_function")
 

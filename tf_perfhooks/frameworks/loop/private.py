@@ -40,7 +40,7 @@ def leave_unconverted(function: Any) -> None:
 def wrap_function_calls(around: Around, around_tracing: Around | None = None) -> None:
     wrap(tf.__internal__.function.Function, "__call__", around)
     if around_tracing:
-        wrap(tf.__internal__.function.Function, "get_concrete_function", around_tracing)
+        wrap(tf.__internal__.function.Function, "_get_concrete_function_garbage_collected", around_tracing)
         wrap(import_module("tensorflow.python.eager.function").ConcreteFunction, "__call__", around)
 
 

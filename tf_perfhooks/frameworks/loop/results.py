@@ -36,6 +36,7 @@ def read_rows(call: StepCall, traced: Traced, results: Any) -> None:
 
 def read_bodies(call: StepCall, bodies: list[StepBody], results: Any) -> None:
     """Bodies are a step's replicas, or the batches that it accumulates."""
+    bodies = [body for body in bodies if body.replicas == 1] or bodies  # the one around them has the total
     first, last = zip(*(body.counts for body in bodies))
     if None not in first:
         call.counts = (sum(first), sum(last))

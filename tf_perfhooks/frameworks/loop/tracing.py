@@ -54,6 +54,7 @@ class _Tracer:
     @guarded
     def _probe(self, graph: Any) -> None:
         thread, steps = stack.current(), bodies.pop(graph, [])
+        steps = [step for step in steps if step.replicas > 1] or steps  # not the function around them
         function, traced = thread.calls[-1] if thread.calls else (None, Traced())
         is_wanted = self.finds_steps or graph in marked or any(each.is_step for _, each in thread.calls)
         is_wanted = is_wanted or bool((active := loop.active()) and active.has_calls)

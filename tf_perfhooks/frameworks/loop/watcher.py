@@ -17,7 +17,7 @@ import tensorflow as tf
 from ...core.errors import Warnings
 from ...core.values import to_builtin
 from ...measure import loop
-from ...measure.loop_step import StepCall, outside_waits
+from ...measure.loop_step import StepCall, blocked, outside_waits
 from ...measure.samples import leading_dimension
 from ...measure.stopwatch import is_end_of_data
 from ..guard import guarded
@@ -34,6 +34,7 @@ class _Step:
 
     started: float = field(default_factory=outside_waits)
     started_at: float = field(default_factory=perf_counter)
+    blocked: float = field(default_factory=blocked)
     target: loop.Loop | None = None
     is_found: bool = False
 
@@ -74,7 +75,7 @@ class Watcher:
         if traced.probed and not is_traced:
             function = traced.probed
             traced = stack.functions[function]
-        elif traced.is_probed and is_traced and self._must_be_plain(thread):
+        elif traced.is_probed and is_traced and _can_be_copied(function) and self._must_be_plain(thread):
             function = _plain(function, traced)
             traced = stack.functions.get(function) or Traced()
         with self._calling(thread, function, traced, (arguments, keywords)) as returned:
@@ -96,7 +97,7 @@ class Watcher:
         if not (traced.is_step or traced.is_probed):
             return concrete
         stack.functions[function] = stack.functions[concrete] = traced
-        if thread.calls and not thread.is_exporting:  # such as the body of a loop over a dataset
+        if thread.calls and not self._must_be_plain(thread):  # such as the body of a loop over a dataset
             thread.calls[-1][1].include(traced)
         elif traced.is_probed:
             was_exporting, thread.is_exporting = thread.is_exporting, True
@@ -161,10 +162,12 @@ class Watcher:
             raise
         finally:
             thread.calls.pop()
-            if (traced.is_step or traced.is_probed) and hasattr(function, "python_function"):
+            if (traced.is_step or traced.is_probed) and _can_be_copied(function):
                 stack.functions[function] = traced
         if thread.calls:
             thread.calls[-1][1].include(traced)
+            if traced.is_step and thread.step is not None and not private.is_replica_thread():
+                self._begin(thread)
         elif is_outermost and traced.is_step:
             self._end(thread, function, traced, batch, returned[0] if returned else None)
         elif is_own_step:
@@ -195,7 +198,9 @@ class Watcher:
                 step.target = loop.active() or (self.unedited_loop and self.unedited_loop())
             if step.target:
                 with tf.init_scope():
-                    step.target.begin_call(self._strategy or self._reads.strategy, step.started_at)
+                    step.target.begin_call(
+                        self._strategy or self._reads.strategy, step.started_at, step.blocked
+                    )
 
     @guarded
     def _end(self, thread: Stack, source: object, traced: Traced, batch: Any, returned: Any) -> None:
@@ -253,7 +258,7 @@ class Watcher:
         thread, body = stack.current(), _new_body(None, None)
         is_eager = tf.executing_eagerly()
         known = thread.bodies if is_eager else tracing.bodies.get(tf.compat.v1.get_default_graph(), [])
-        own = [each for each in known if each.is_open and each.replica == body.replica]
+        own = [x for x in known if x.is_open and (x.replica, x.replicas) == (body.replica, body.replicas)]
         if is_eager and body.replicas == 1:  # each new batch of an accumulating step has a body of its own
             body.batch = self._reads.batch
             own = [each for each in own[-1:] if each.source is not None or each.batch is body.batch]
@@ -317,9 +322,14 @@ def _evaluate(evaluate: Any, /, *arguments: Any, **keywords: Any) -> Any:
             active.end_evaluation()
 
 
+def _can_be_copied(function: Any) -> bool:
+    """True for a `tf.function`, and not for one of its concrete functions."""
+    return hasattr(function, "python_function")
+
+
 def _plain(function: Any, traced: Traced) -> Any:
     """A copy of a `tf.function`, which is only traced where no op of ours is added."""
-    if traced.plain is None and hasattr(function, "python_function"):
+    if traced.plain is None:
         traced.plain = private.with_python_function(function, function.python_function)
     return traced.plain or function
 

@@ -9,7 +9,6 @@ from ...core.masking import mask_text
 from ...measure.causes.tracer import Reduced
 from ...measure.segment import Segment, Subject
 from ...records.causes import Features, Op, Trace
-from ..private import binds_its_step_early
 from . import compiling, ops, private
 from .events import Events
 from .features import features_of
@@ -74,5 +73,5 @@ def _device_types(subject: Subject) -> set[str]:
 
 def _layer_names(layer: Any) -> Iterator[str]:
     """Keras 3 adds a number to a layer's name in the graph, so that `dense` reads as `dense_1`."""
-    if binds_its_step_early(layer):
+    if hasattr(layer, "stateless_call"):
         yield from (each.name for each in private.all_layers(layer))
