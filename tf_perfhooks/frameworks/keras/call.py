@@ -23,7 +23,7 @@ from . import optimizer, reasons
 from .between_steps import BetweenSteps
 from .input.batches import BatchReads
 from .means import RunningMeans
-from .train_function import TimedFunction, is_made_by_keras, step_graphs
+from .train_function import TimedFunction, is_made_by_keras, traced_graphs
 
 if TYPE_CHECKING:
     from .input.iterators import IteratorReads
@@ -258,7 +258,7 @@ class KerasCall:
         from .dependencies import Dependencies  # it imports TensorFlow
 
         function = self.model.train_function if self.segment.mode == keys.TRAIN else self.model.test_function
-        graphs = [graph for graph in step_graphs(function) if isinstance(graph.structured_outputs, dict)]
+        graphs = [graph for graph in traced_graphs(function) if isinstance(graph.structured_outputs, dict)]
         found = [(Dependencies(graph, self.model), _results(graph)) for graph in graphs]
         for dependencies, results in found[:1]:
             self._own_results = {name for name, result in results.items() if dependencies.is_own(result)}

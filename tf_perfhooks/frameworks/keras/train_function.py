@@ -31,18 +31,17 @@ def unwrapped(function: Any) -> Any:
 def is_made_by_keras(function: Any) -> bool:
     """False for a wrapper of the user's, whose `__module__` may be copied from Keras's."""
     function = getattr(function, "python_function", function)
-    return bool(getattr(function, "__globals__", {}).get("__name__", "").startswith(private.KERAS_MODULES))
+    if _home(function).startswith("tensorflow.python.autograph"):  # early Keras 3 uses `do_not_convert`
+        function = getattr(function, "__wrapped__", function)
+    return _home(function).startswith(private.KERAS_MODULES)
+
+
+def _home(function: Any) -> str:
+    return str(getattr(function, "__globals__", {}).get("__name__", ""))
 
 
 def traced_graphs(function: Any) -> list[Any]:
     return [graph for each in _tf_functions(unwrapped(function), 4) for graph in private.traced_graphs(each)]
-
-
-def step_graphs(function: Any) -> list[Any]:
-    """Early versions of Keras 3 keep the step's own function inside the one that reads the batch."""
-    function = unwrapped(function)
-    inner = is_made_by_keras(function) and traced_graphs(getattr(function, "python_function", None))
-    return inner or traced_graphs(function)
 
 
 def _is_tf_function(function: Any) -> bool:
