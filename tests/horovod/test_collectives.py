@@ -21,7 +21,7 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize(
     "step",
     [
-        *("alltoall", "gather_and_scatter", "batch_norm"),
+        *("alltoall", "gather_and_scatter", "batch_norm", "nested"),
         *("marks_after_the_loss", "marks_after_the_allreduce", "marks_before_the_allreduce"),
     ],
 )

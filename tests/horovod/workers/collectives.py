@@ -7,7 +7,7 @@ import horovod.tensorflow.keras as hvd_keras
 import models
 import tensorflow as tf
 
-from tf_perfhooks import Profiler, ProfilerCallback, mark
+from tf_perfhooks import Profiler, ProfilerCallback, mark, profile_step
 
 DELAY, STEPS = 0.04, 24
 OPTIONS = {"warmup_steps": 4, "backends": []}
@@ -50,6 +50,27 @@ for name in ("marks_after_the_loss", "marks_after_the_allreduce", "marks_before_
     with Profiler(f"{folder}/{name}", **OPTIONS) as profiler:
         for x, y in profiler.steps(models.batches().take(STEPS)):
             profiler.log(loss=train_step(x, y))
+
+model = models.keras_model(backward=delay)
+
+
+@tf.function
+def averaged_gradients(x, y):
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean((model(x) - y) ** 2)
+    return hvd.DistributedGradientTape(tape).gradient(loss, model.trainable_weights)
+
+
+@tf.function
+@profile_step
+def outer_step(x, y):
+    for weight, gradient in zip(model.trainable_weights, averaged_gradients(x, y)):
+        weight.assign_sub(0.01 * gradient)
+
+
+with Profiler(f"{folder}/nested", **OPTIONS):
+    for x, y in models.batches().take(STEPS):
+        outer_step(x, y)
 
 # Timing a collective that nothing needs would start it on this rank alone, and hang.
 model = models.keras_model(forward=delay)

@@ -55,7 +55,7 @@ def exchanges(ops: Sequence[Any]) -> list[Exchange]:
     Each goes as late as it can: the gradients' allreduces make one stretch at the end, since until the last
     gradient is ready the rank is computing. One that feeds the model, as an alltoall does, makes its own.
     """
-    found = {op: _exchange(op) for op in ops if is_collective(op) and not _is_self_timed(op)}
+    found = {op: _exchange(op) for op in ops if is_untimed(op)}
     stretches = defaultdict(list)
     for op, followers in _followers(ops, found).items():
         if found[op].inputs and found[op].outputs:
@@ -89,9 +89,10 @@ def _followers(ops: Sequence[Any], collectives: dict[Any, Exchange]) -> dict[Any
     return {op: chain[op] for op in collectives}
 
 
-def _is_self_timed(op: Any) -> bool:
-    """Only such a function adds to an array in place, which is how it reports the time."""
-    return op.type in WITH_BODIES and {"InplaceAdd", "InplaceUpdate", "Assert"} <= op_types(op)
+def is_untimed(op: Any) -> bool:
+    """False for a function that times its own collectives, and so adds to an array in place."""
+    is_self_timed = op.type in WITH_BODIES and {"InplaceAdd", "InplaceUpdate", "Assert"} <= op_types(op)
+    return is_collective(op) and not is_self_timed
 
 
 def _exchange(op: Any) -> Exchange:

@@ -14,7 +14,7 @@ from ...core.errors import Warnings
 from ...measure import loop
 from .. import private
 from ..graph import progress
-from ..graph.collectives import computes, executed, is_collective
+from ..graph.collectives import computes, executed, is_collective, is_untimed
 from ..graph.ops import BATCH_SOURCES, ancestors, op_types, producer
 from ..graph.probe import GraphProbe
 from ..graph.vectors import HostTotals, our_ops
@@ -77,7 +77,7 @@ class _Tracer:
                 _time_reads(traced, reads)
             # From outside, a branch or a function that only exchanges is timed as one collective.
             is_whole = bool(steps) or not graph.outer_graph.building_function
-            if any(map(is_collective, ops)) and (is_whole or any(computes(op_types(op)) for op in ops)):
+            if any(map(is_untimed, ops)) and (is_whole or any(computes(op_types(op)) for op in ops)):
                 try:
                     progress.add_blocked_time(ops)
                     traced.is_probed = True
