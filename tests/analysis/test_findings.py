@@ -49,6 +49,14 @@ def test_one_slow_pipeline_gains_only_until_the_next_sets_the_pace(job, other):
     assert_comes_true(summary["findings"][0], summary, job(input=[max(other - WORK - 0.001, 0), 0]))
 
 
+@pytest.mark.parametrize(
+    "slow", [pipeline(0.1), Trace("start", 1, 4, 0.4, 2e-5, [Stage("batch", 2e-5, 2e-5, 1)])]
+)
+def test_a_trace_that_is_too_short_for_a_slow_pipeline_still_tells_it_from_a_fast_one(job, slow):
+    summary = job(input=[0, 0.4], records=lambda rank: [slow if rank else pipeline(0.002)])
+    assert troubles(summary, "rank", "part") == [("straggler", 1, "input")]
+
+
 def test_pipelines_that_slow_down_together_are_a_slowdown(job):
     summary = job(input=[0, 0.039 * (N > 75)], records=[pipeline(0.002), pipeline(0.064, 85, "slowdown")])
     assert troubles(summary, "rank", "first_step", "name") == [("slowdown", None, 76, "map(decode)")]

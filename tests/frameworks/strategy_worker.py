@@ -14,8 +14,8 @@ from delays import sleep, unprefetched
 
 from tf_perfhooks import Profiler, ProfilerCallback, profile_step
 
-DELAY, STEPS, BATCH = 0.15, 14, 8
-OPTIONS = {"warmup_steps": 2, "backends": []}
+DELAY, STEPS, BATCH = 0.15, 17, 8
+OPTIONS = {"warmup_steps": 6, "backends": []}
 folder, keras = sys.argv[1], importlib.import_module(sys.argv[2])
 tf.config.threading.set_inter_op_parallelism_threads(8)
 if "TF_CONFIG" in os.environ:

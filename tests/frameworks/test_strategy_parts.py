@@ -41,11 +41,11 @@ def multi_worker(tmp_path_factory):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_mirrored_replicas_get_all_four_parts(mirrored, name):
-    times = {part: column(mirrored / name, f"{part}_time")[2:] for part in ("communication", *PARTS.values())}
+    times = {part: column(mirrored / name, f"{part}_time")[6:] for part in ("communication", *PARTS.values())}
     assert all(None not in each for each in times.values())
     medians = {part: np.median(each) for part, each in times.items()}
     assert max(medians, key=medians.get) == PARTS[name.split("-")[1]]
-    assert column(mirrored / name, "samples") == [8] * 14
+    assert column(mirrored / name, "samples") == [8] * 17
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -55,7 +55,7 @@ def test_case_81_a_slow_worker_is_named_with_its_cause(multi_worker, name):
     assert (straggler["rank"], straggler["cause"]) == (1, PARTS[name.split("-")[1]])
     if "input" not in name:  # a strategy prefetches, which hides a part of that delay
         assert straggler["lateness"] == pytest.approx(DELAY, rel=0.2)
-    assert (summary["world_size"], column(multi_worker / name, "samples")) == (2, [4] * 14)
+    assert (summary["world_size"], column(multi_worker / name, "samples")) == (2, [4] * 17)
 
 
 @pytest.mark.parametrize("strategy", ["mirrored", "multi_worker"])

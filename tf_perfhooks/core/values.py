@@ -47,7 +47,9 @@ def _number_type(kind: type) -> type | None:
 def _convert(value: Any, outer: tuple[int, ...]) -> Any:
     if hasattr(value, "tolist"):  # NumPy, JAX and torch
         listed = value.tolist()
-        return str(value) if type(listed) is type(value) else to_builtin(listed, outer)
+        if type(listed) is not type(value):
+            return to_builtin(listed, outer)
+        return float(value) if "float" in type(value).__name__ else str(value)  # an older bfloat16
     if isinstance(value, enum.Enum):
         return to_builtin(value.value, outer)
     if isinstance(value, (dict, Mapping)):

@@ -112,6 +112,12 @@ def _has_the_slow_pipeline(evidence: Evidence, late: _Late) -> bool:
     step_time = float(steps.times[late.steps].mean())
     traces = {rank: evidence.causes.trace(rank, span) for rank in steps.ranks}
     own = traces.pop(steps.ranks[late.place])
+    if own and (peers := list(filter(None, traces.values()))):
+        # A stage whose calls outlast a short trace is missing from it, while the others' traces have it.
+        seen, peer = {stage.name for stage in own.stages}, max(peers, key=lambda x: x.pipeline_time or 0)
+        slowest = max(peer.stages, key=lambda stage: stage.seconds, default=None)
+        if slowest and slowest.name not in seen and (peer.pipeline_time or 0) < late.seconds.mean() / 10:
+            return True
     if own and own.pipeline_time:
         # A trace from before this pipeline became slow says nothing of whether the others did too.
         others = [
