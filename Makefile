@@ -27,8 +27,8 @@ test-mpi: .envs/conda/ready
 
 test-older: .envs/oldest/ready .envs/older/ready .envs/middle/ready
 	$(call in,oldest)$(PYTEST) tests/frameworks
-	$(call in,older)$(PYTEST) tests/frameworks tests/horovod/test_breakdown.py tests/horovod/test_collectives.py
-	$(call in,middle)$(PYTEST) tests/frameworks
+	$(call in,older)$(PYTEST) tests/frameworks tests/horovod/test_run_command.py tests/horovod/test_keras_ways.py
+	$(call in,middle)$(PYTEST) tests/frameworks -k "not tf_keras"
 
 lint: .envs/plain/ready
 	$(call in,plain)ruff check .

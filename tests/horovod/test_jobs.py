@@ -1,6 +1,7 @@
 """Whole jobs under a real horovodrun."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -32,9 +33,9 @@ def measured_rate(folder, prefix="", length=2):
 def test_each_rank_opens_its_own_file_only_and_one_prints(job):
     for rank in range(4):
         name = f"dllogger.rank{rank}.json" if rank else "dllogger.json"
-        assert {Path(path).name for path in json.loads((job / f"rank{rank}.txt").read_text())["opened"]} == {
-            name
-        }
+        opened = {Path(path).name for path in json.loads((job / f"rank{rank}.txt").read_text())["opened"]}
+        own_stacks = re.compile(rf"{name[:-5]}\.[0-9a-f]{{12}}\.\w+\.stacks")
+        assert {each for each in opened if not own_stacks.fullmatch(each)} == {name}
         assert records(job / "everyone" / name)[0]["data"]["cpu_info"]["num"] >= 1
     assert (job / "stdout.txt").read_text().count(f"() {RATE}") == 1
     summary = read_log(job / "everyone").summary()
@@ -72,7 +73,13 @@ def test_ranks_may_stop_at_different_steps_and_their_real_samples_are_summed(job
 
 
 def test_a_backend_that_every_rank_constructs_holds_rank_0s_records(job):
-    assert records(job / "copy.json") == records(job / "uneven")
+    def comparable(path):
+        """Only the file hears of the process, and it gets a system sample at once, not at the next step."""
+        found = [each for each in records(path) if "run_process" not in each["data"]]
+        samples = [each["data"]["cpu_percent"] for each in found if each["step"] == "SYSTEM"]
+        return [each for each in found if each["step"] != "SYSTEM"], samples
+
+    assert comparable(job / "copy.json") == comparable(job / "uneven")
 
 
 def test_a_rank_that_dies_leaves_logs_that_read_and_a_smaller_job_may_follow(job):

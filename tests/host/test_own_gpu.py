@@ -80,7 +80,7 @@ def test_case_68_a_call_that_the_bindings_lack_costs_one_metric(monkeypatch, cal
     Driver(monkeypatch, gpu(0))
     whole = gpu_sample()
     monkeypatch.delattr(pynvml, f"nvmlDeviceGet{call}")
-    assert len(whole) == 5 and gpu_sample().keys() == whole.keys() - lost
+    assert len(whole) == 11 and gpu_sample().keys() == whole.keys() - lost
 
 
 @pytest.mark.parametrize("has_private_name", [True, False])

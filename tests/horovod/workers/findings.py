@@ -7,7 +7,7 @@ import horovod.tensorflow.keras as hvd
 import numpy as np
 import tensorflow as tf
 
-from tf_perfhooks import ProfilerCallback
+from tf_perfhooks import Profiler, ProfilerCallback
 
 STEPS, TURN, WORK, DELAY = 60, 32, 0.02, 0.06
 X = np.ones((8, 4), "float32")
@@ -47,11 +47,6 @@ def schedule(step):
     return tf.constant(step)
 
 
-class Scheduler(tf.keras.callbacks.Callback):
-    def on_train_batch_begin(self, batch, logs=None):
-        schedule(batch // 4)
-
-
 class Batches(tf.keras.utils.Sequence):
     def __len__(self):
         return STEPS // 4
@@ -80,7 +75,10 @@ def fit(name, data, *callbacks, is_slow=lambda step: False, **options):
 fit("starved", batches(steps=35).map(decode).prefetch(tf.data.AUTOTUNE))
 fit("saves", batches(), Saver())
 fit("validates", batches(steps=15), epochs=3, validation_data=None if rank else batches(steps=60))
-fit("retraces", batches(steps=36), Scheduler())
+with Profiler(f"{sys.argv[1]}/retraces", warmup_steps=8, backends=[]) as loop:
+    for step in loop.steps(range(36)):
+        schedule(step // 4)
+        time.sleep(WORK)
 fit("moves", batches(), is_slow=lambda step: rank == (step > TURN))
 fit("sequence", Batches(), epochs=4)
 fit("slower", batches(nan_at=20 if rank else None), Leaker(), is_slow=lambda step: step > TURN)
