@@ -7,6 +7,7 @@ in = PATH="$(CURDIR)/.envs/$(1)/bin:$$PATH" .envs/$(1)/bin/
 WITHOUT_TENSORFLOW = tests --ignore tests/frameworks --ignore tests/horovod
 # A file's tests share launches, so each file stays on one worker.
 PYTEST = pytest -q -n 2 --dist loadfile
+SAME_UNDER_ANY_LAUNCHER = test_collectives test_findings test_keras_ways test_scoreboard
 SEED ?= 1
 
 demo: .envs/horovod/ready
@@ -23,7 +24,7 @@ test: .envs/plain/ready .envs/horovod/ready .envs/current/ready
 	$(call in,current)$(PYTEST) tests/frameworks
 
 test-mpi: .envs/conda/ready
-	$(call in,conda)$(PYTEST) tests --ignore tests/frameworks
+	$(call in,conda)$(PYTEST) tests --ignore tests/frameworks $(SAME_UNDER_ANY_LAUNCHER:%=--ignore tests/horovod/%.py)
 
 test-older: .envs/oldest/ready .envs/older/ready .envs/middle/ready
 	$(call in,oldest)$(PYTEST) tests/frameworks

@@ -172,7 +172,7 @@ def test_case_65_short_uses_of_a_profiler_add_up_to_one_warm_up(tmp_path):
 def test_the_public_surface_is_the_manuals():
     shared = {"summary", "log_summary", "paused", "section", "close"}
     public = {name for name in dir(Profiler(None)) if not name.startswith("_")}
-    assert public == shared | {"steps", "step", "log", "part"}
+    assert public == shared | {"steps", "step", "log", "part", "continue_from"}
     for kind in (Profiler, ProfilerCallback):
         assert {"backends", "model_name", "system_interval"} <= set(inspect.signature(kind).parameters)
 

@@ -58,8 +58,8 @@ class Program:
         from ..measure.profiler import Profiler
         from .sessions import attach_to_sessions
 
-        private.hide_in_error_messages(os.path.dirname(os.path.dirname(__file__)) + os.sep)
         attach_to_sessions(tf, self._profilers)
+        private.hide_in_error_messages(os.path.dirname(os.path.dirname(__file__)) + os.sep)
         loops = watch_loops(partial(self._profilers.new, Profiler, histograms_every=None))
         at_exit(lambda: loops.close(not has_crashed()))
 
