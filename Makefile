@@ -24,7 +24,9 @@ test: .envs/plain/ready .envs/horovod/ready .envs/current/ready
 	$(call in,current)$(PYTEST) tests/frameworks
 
 test-mpi: .envs/conda/ready
-	$(call in,conda)$(PYTEST) tests --ignore tests/frameworks $(SAME_UNDER_ANY_LAUNCHER:%=--ignore tests/horovod/%.py)
+	$(call in,conda)$(PYTEST) $(WITHOUT_TENSORFLOW)
+	@# MPICH's ranks spin while they wait, so two jobs at once would starve each other.
+	$(call in,conda)pytest -q tests/horovod $(SAME_UNDER_ANY_LAUNCHER:%=--ignore tests/horovod/%.py)
 
 test-older: .envs/oldest/ready .envs/older/ready .envs/middle/ready
 	$(call in,oldest)$(PYTEST) tests/frameworks

@@ -27,13 +27,18 @@ else:
     strategy, is_slow = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), True
 
 
+def count_steps(input_delay):
+    """Enough to outlast what the slow worker has prefetched while the step was traced."""
+    return 2 * STEPS if input_delay is not None and "TF_CONFIG" in os.environ else STEPS
+
+
 def batches(delay):
     """A strategy prefetches, so the input has to be slower than a whole step on a busy machine."""
-    x = np.linspace(0, 1, BATCH * STEPS * 4, dtype="float32").reshape(-1, 4)
+    x = np.linspace(0, 1, BATCH * count_steps(delay) * 4, dtype="float32").reshape(-1, 4)
     dataset = tf.data.Dataset.from_tensor_slices((x, x[:, :1])).batch(BATCH)
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
-    return unprefetched(dataset.map(lambda x, y: (sleep(x, 3 * delay), y))).with_options(options)
+    return unprefetched(dataset.map(lambda x, y: (sleep(x, 3 * (delay or 0)), y))).with_options(options)
 
 
 def make_model(forward=0.0, backward=0.0):
@@ -49,7 +54,7 @@ def make_model(forward=0.0, backward=0.0):
     return model
 
 
-def with_keras(out, input=0.0, host=0.0, **delays):
+def with_keras(out, input=None, host=0.0, **delays):
     model = make_model(**delays)
     pause = keras.callbacks.LambdaCallback(on_batch_end=lambda batch, logs: time.sleep(host))
     model.fit(
@@ -58,7 +63,7 @@ def with_keras(out, input=0.0, host=0.0, **delays):
     return model
 
 
-def with_loop(out, input=0.0, host=0.0, reads_inside=False, **delays):
+def with_loop(out, input=None, host=0.0, reads_inside=False, **delays):
     model = make_model(**delays)
 
     def step(x, y):
@@ -78,7 +83,7 @@ def with_loop(out, input=0.0, host=0.0, reads_inside=False, **delays):
     distributed_step = tf.function(distributed_step)
     dataset, losses = strategy.experimental_distribute_dataset(batches(input)), []
     with Profiler(out, **OPTIONS) if out else contextlib.nullcontext() as profiler:
-        for item in profiler.steps([iter(dataset)] * STEPS) if reads_inside else dataset:
+        for item in profiler.steps([iter(dataset)] * count_steps(input)) if reads_inside else dataset:
             time.sleep(host)
             losses.append(float(distributed_step(item)))
     if out and is_slow:

@@ -55,7 +55,8 @@ def test_case_81_a_slow_worker_is_named_with_its_cause(multi_worker, name):
     assert (straggler["rank"], straggler["cause"]) == (1, PARTS[name.split("-")[1]])
     if "input" not in name:  # a strategy prefetches, which hides a part of that delay
         assert straggler["lateness"] == pytest.approx(DELAY, rel=0.2)
-    assert (summary["world_size"], column(multi_worker / name, "samples")) == (2, [4] * 17)
+    steps = 34 if "input" in name else 17
+    assert (summary["world_size"], column(multi_worker / name, "samples")) == (2, [4] * steps)
 
 
 @pytest.mark.parametrize("strategy", ["mirrored", "multi_worker"])

@@ -126,7 +126,7 @@ def _has_the_slow_pipeline(evidence: Evidence, late: _Late) -> bool:
             if each and each.pipeline_time and (each.last_step >= span.first or own.last_step < span.first)
         ]
         # A short trace can understate a slow pipeline, but it would understate an equally slow one alike.
-        if others and own.pipeline_time >= max(late.seconds.mean() / 10, 10 * np.median(others)):
+        if others and own.pipeline_time >= max(late.seconds.mean() / 10, 4 * np.median(others)):
             return True
         if own.pipeline_time >= late.seconds.mean() / 2:
             if others:

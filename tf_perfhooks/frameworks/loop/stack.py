@@ -76,6 +76,8 @@ class Stack:
         self.step: Any = None
         self.times_nested = 0
         self.is_exporting = False
+        #: The arguments of the `strategy.run` that is running.
+        self.distributed: Any = None
 
     def is_in_keras(self) -> bool:
         """Whether Keras's own loop is running, which is the callback's business."""

@@ -137,11 +137,13 @@ class Watcher:
     def _run_strategy(self, run: Any, strategy: Any, /, *arguments: Any, **keywords: Any) -> Any:
         thread, self._strategy = stack.current(), strategy
         stack.in_strategy.append(thread)
+        thread.distributed = (arguments[1:], keywords)
         try:
-            with self._calling(thread, None, Traced(), (arguments[1:], keywords)):
+            with self._calling(thread, None, Traced(), thread.distributed):
                 return run(strategy, *arguments, **keywords)
         finally:
             stack.in_strategy.remove(thread)
+            thread.distributed = None
 
     @contextmanager
     def _calling(self, thread: Stack, function: Any, traced: Traced, batch: Any) -> Iterator[list[Any]]:
@@ -268,6 +270,7 @@ class Watcher:
                 return
             if not is_eager:
                 body.source = id(thread.calls[-1][0]) if thread.calls else id(body)
+                body.batch = _replicas_share(_batch_in(thread.distributed), body.replica)
             self._found(thread, body)
             own = [body]
         scaled, unscaled = self._scaled
@@ -351,6 +354,12 @@ def _batch_in(arguments: Any) -> Any:
 
     found = tuple(x for x in (*positional, *keywords.values()) if any(map(is_data, tf.nest.flatten(x))))
     return found if len(found) != 1 or not isinstance(found[0], (tuple, list, dict)) else found[0]
+
+
+def _replicas_share(batch: Any, replica: int) -> list[Any]:
+    """One replica's tensors, if they are of the graph that is being traced."""
+    own = [x.values[replica] if type(x).__name__ == "PerReplica" else x for x in tf.nest.flatten(batch)]
+    return [x for x in own if getattr(x, "graph", None) is tf.compat.v1.get_default_graph()]
 
 
 def _has_axes(x: Any) -> bool:
