@@ -1,6 +1,7 @@
 """Case 36: without any one private API, training goes on with one warning, step times and throughput."""
 
 import ast
+import importlib
 import inspect
 import warnings
 
@@ -11,6 +12,7 @@ from tensorflow.python.eager import context
 
 from tests.frameworks import sessions
 from tests.frameworks.keras_models import data, dropout_model
+from tests.frameworks.stacks import KERAS_2
 from tests.support import column, records
 from tf_perfhooks import NamedTimer, Profiler, ProfilerCallback, ProfilerHook, ProfilerWarning, mark
 from tf_perfhooks.core.errors import Warnings
@@ -159,7 +161,9 @@ def test_case_36_each_fenced_function_may_fail(tmp_path, monkeypatch, name, prog
         raise AttributeError("it has gone")
 
     monkeypatch.setattr(getattr(private, name).__wrapped__, "__code__", missing.__code__)
-    check_it_goes_on(program, tmp_path, tf.keras)
+    # Only a Keras that reads its batches inside the graph needs these two.
+    needs_keras_2 = name in ("flat_structure", "device_iterators")
+    check_it_goes_on(program, tmp_path, importlib.import_module(KERAS_2) if needs_keras_2 else tf.keras)
 
 
 @pytest.mark.parametrize("program", [fit, marked_loop])
