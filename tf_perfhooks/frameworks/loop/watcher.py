@@ -10,6 +10,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from time import perf_counter
+from types import CodeType
 from typing import Any, Callable
 
 import tensorflow as tf
@@ -265,7 +266,7 @@ class Watcher:
             body.batch = self._reads.batch
             own = [each for each in own[-1:] if each.source is not None or each.batch is body.batch]
         if not own:
-            is_declared = any(hasattr(function, "co_name") for function, _ in thread.calls)
+            is_declared = any(each.is_open and isinstance(each.source, CodeType) for each in known)
             if not (is_declared or self.unedited_loop) or thread.is_in_keras():
                 return
             if not is_eager:
