@@ -83,7 +83,7 @@ def test_case_31_a_marked_loop_is_the_same(keras, tmp_path, name):
     assert name == "XLA" or None not in column(tmp_path, "communication_time")
 
 
-@pytest.mark.skipif(VERSION < (2, 11), reason="needs the oneDNN bfloat16 rewrite")
+@pytest.mark.skipif(VERSION < (2, 15), reason="its oneDNN bfloat16 rewrite is missing, or needs AVX-512")
 def test_case_32_the_mixed_precision_rewrite_does_not_spread_through_the_probe(keras, tmp_path):
     source = """
         import importlib, sys
