@@ -103,7 +103,7 @@ def hook(folder):
         silent = variants.pop("built in")
         variants["LoggingTensorHook with StepCounterHook"] = at_level(tf.get_logger(), "INFO", silent)
         variants["The same pair, printing nothing,"] = at_level(tf.get_logger(), "ERROR", silent)
-        report(f"Hook, TensorFlow {tf.__version__}", take_turns(variants, 150), "0.5")
+        report(f"Hook, TensorFlow {tf.__version__}", take_turns(variants, 150), "1/3")
 
 
 def fitting(keras, model, data, callbacks, steps, skipped):
@@ -147,56 +147,99 @@ def callback(folder):
         model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
         model.compile(keras.optimizers.SGD(1e-4), "mse")
         variants[name] = fitting(keras, model, data, given, 200, 25)
-    report(f"Callback, Keras {keras.__version__}", take_turns(variants, 25), "0.125")
+    report(f"Callback, Keras {keras.__version__}", take_turns(variants, 25), "0.1")
+
+
+def on_and_off(title, folder, build, rounds, target, **options):
+    """Two sessions differ by more than the hook costs, so one session runs with it on and off.
+
+    `build` adds a model to the graph, and returns what a step fetches.
+    """
+    import horovod.tensorflow as hvd
+    import tensorflow as tf
+
+    from tf_perfhooks import ProfilerHook
+
+    hvd.init()
+    in_python = []
+
+    class Switched(ProfilerHook):
+        is_on = True
+
+        def before_run(self, run_context):
+            if not self.is_on:
+                return None
+            start = time.perf_counter()
+            arguments = super().before_run(run_context)
+            self.before = time.perf_counter() - start
+            return arguments
+
+        def after_run(self, run_context, run_values):
+            if self.is_on:
+                start = time.perf_counter()
+                super().after_run(run_context, run_values)
+                in_python.append(self.before + time.perf_counter() - start)
+
+    def step(is_on):
+        switched.is_on = is_on
+        session.run(fetches)
+
+    switched = Switched(folder, **options)
+    with tf.Graph().as_default():
+        tf.compat.v1.train.get_or_create_global_step()
+        fetches = build()
+        with tf.compat.v1.train.MonitoredSession(hooks=[switched]) as session:
+            variants = {"bare": stepping(lambda: step(False), 1), "ours": stepping(lambda: step(True), 1)}
+            times = take_turns(variants, rounds)
+    if hvd.rank():
+        return
+    bare = median(times["bare"])
+    shares = 100 * (times["ours"] - times["bare"]) / bare
+    resampled = np.median(np.random.default_rng(0).choice(shares, (1000, len(shares))), axis=1)
+    low, high = np.percentile(resampled, [2.5, 97.5])
+    report(title, times)
+    print(
+        f"  {median(shares):.2f}% of the step, 95% interval {low:.2f} to {high:.2f} (target: under {target})\n"
+        f"  the hook's own methods take {median(in_python) * 1e6:.0f} us, {100 * median(in_python) / bare:.3f}%",
+        file=REPORT,
+    )
 
 
 def unet(folder):
     sys.path.insert(0, str(Path(__file__).parents[1] / "examples" / "unet"))
-    import horovod.tensorflow as hvd
     import tensorflow as tf
     from cells import Cells
     from options import parse
     from train_estimator import model_fn
 
-    from tf_perfhooks import ProfilerHook
+    def build():
+        batch = tf.compat.v1.data.make_one_shot_iterator(Cells(options, 0, 1).training()).get_next()
+        spec = model_fn(*batch, tf.estimator.ModeKeys.TRAIN, vars(options))
+        return [spec.train_op, spec.loss]
 
-    sys.argv[1:] = []
-    options = parse("")
-    hvd.init()
+    metrics = {name: f"{name}:0" for name in ("cross_entropy_loss", "dice_loss")}
+    for title, arguments, rounds in ("UNet example", [], 400), ("A smaller UNet", ["--size", "24"], 1000):
+        sys.argv[1:] = arguments
+        options = parse("")
+        on_and_off(title, folder, build, rounds, 0.5, metrics=metrics)
+
+
+def resnet(folder):
+    """For `horovodrun -np 2`. The hook adds the same ops as on a GPU."""
+    import horovod.tensorflow as hvd
+    import tensorflow as tf
+
     v1 = tf.compat.v1
 
-    class Switched(ProfilerHook):
-        """Two sessions differ by more than the hook costs, so one session runs with it on and off."""
+    def build():
+        data = tf.data.Dataset.from_tensors((np.ones((2, 32, 32, 3), "float32"), np.zeros(2, "int32")))
+        images, labels = v1.data.make_one_shot_iterator(data.repeat()).get_next()
+        model = tf.keras.applications.ResNet50(weights=None, input_shape=(32, 32, 3), classes=10)
+        loss = v1.losses.sparse_softmax_cross_entropy(labels, model(images, training=True))
+        optimizer = hvd.DistributedOptimizer(v1.train.GradientDescentOptimizer(1e-6))
+        return optimizer.minimize(loss, v1.train.get_global_step(), model.trainable_weights)
 
-        is_on = True
-
-        def before_run(self, run_context):
-            return super().before_run(run_context) if self.is_on else None
-
-        def after_run(self, run_context, run_values):
-            if self.is_on:
-                super().after_run(run_context, run_values)
-
-    def step(is_on):
-        switched.is_on = is_on
-        session.run([spec.train_op, spec.loss])
-
-    switched = Switched(folder, metrics={name: f"{name}:0" for name in ("cross_entropy_loss", "dice_loss")})
-    with tf.Graph().as_default():
-        v1.train.get_or_create_global_step()
-        batch = v1.data.make_one_shot_iterator(Cells(options, 0, 1).training()).get_next()
-        spec = model_fn(*batch, tf.estimator.ModeKeys.TRAIN, vars(options))
-        with v1.train.MonitoredSession(hooks=[switched]) as session:
-            variants = {"bare": stepping(lambda: step(False), 1), "ours": stepping(lambda: step(True), 1)}
-            times = take_turns(variants, 1200)
-    shares = 100 * (times["ours"] - times["bare"]) / median(times["bare"])
-    resampled = np.median(np.random.default_rng(0).choice(shares, (1000, len(shares))), axis=1)
-    low, high = np.percentile(resampled, [2.5, 97.5])
-    report("UNet example", times)
-    print(
-        f"  {median(shares):.2f}% of the step, 95% interval {low:.2f} to {high:.2f} (target: under 0.5)",
-        file=REPORT,
-    )
+    on_and_off("ResNet-50", folder, build, 100, 0.2)
 
 
 def loop(folder):
@@ -226,7 +269,14 @@ def importing(folder):
     )
 
 
-CASES = {"hook": hook, "callback": callback, "unet": unet, "loop": loop, "import": importing}
+CASES = {
+    "hook": hook,
+    "callback": callback,
+    "unet": unet,
+    "resnet": resnet,
+    "loop": loop,
+    "import": importing,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
