@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from functools import cached_property
-from math import isfinite
+from math import fsum, isfinite
 from operator import countOf
 from typing import Any, TextIO
 
@@ -16,7 +16,7 @@ import msgspec
 
 from ..core.errors import Warnings
 from ..core.shortening import LINE_LIMIT, Shortener
-from ..core.values import to_builtin
+from ..core.values import number_type, to_builtin
 from ..records import RecordKind, keys, record_kind
 from .append_file import AppendFile, FileOutbox, file_version
 from .base import Backend, CopiedAsSettings
@@ -28,7 +28,14 @@ _SECOND = timedelta(seconds=1)
 _DIGITS = [b"%03d" % number for number in range(1000)]
 # A profiler has a backend for each run, and a failing file is worth one warning in all.
 _warnings_by_path: defaultdict[str, Warnings] = defaultdict(Warnings)
-_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+def _as_number(value: Any) -> Any:
+    """Takes NumPy's scalars, and raises TypeError for the other types that msgspec doesn't know."""
+    return number_type(type(value))(value)  # type: ignore[misc]
+
+
+_encode = msgspec.json.Encoder(enc_hook=_as_number, decimal_format="number").encode
 
 
 def _flat_json(data: Any) -> bytes | None:
@@ -38,7 +45,7 @@ def _flat_json(data: Any) -> bytes | None:
     """
     try:
         text = _encode(data)  # refuses tensors, so the sum sees none
-        has_no_nan = isfinite(sum(filter(None, data.values())))
+        has_no_nan = isfinite(fsum(filter(None, data.values())))
     except Exception:
         try:
             data = {key: to_builtin(value) for key, value in data.items()}

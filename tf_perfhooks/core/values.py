@@ -25,7 +25,7 @@ def to_builtin(value: Any, outer: tuple[int, ...] = ()) -> Any:
     if type(value) in SCALAR_TYPES:
         return value
     try:
-        if number := _number_type(type(value)):  # type: ignore[arg-type]
+        if number := number_type(type(value)):  # type: ignore[arg-type]
             return number(value)
         if id(value) in outer:
             return "..."
@@ -37,7 +37,7 @@ def to_builtin(value: Any, outer: tuple[int, ...] = ()) -> Any:
 
 
 @lru_cache(maxsize=256)
-def _number_type(kind: type) -> type | None:
+def number_type(kind: type) -> type | None:
     """What a scalar type, such as one of NumPy's, converts to."""
     if issubclass(kind, numbers.Integral):
         return int
