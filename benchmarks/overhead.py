@@ -198,11 +198,9 @@ def on_and_off(title, folder, build, rounds, target, **options):
     resampled = np.median(np.random.default_rng(0).choice(shares, (1000, len(shares))), axis=1)
     low, high = np.percentile(resampled, [2.5, 97.5])
     report(title, times)
-    print(
-        f"  {median(shares):.2f}% of the step, 95% interval {low:.2f} to {high:.2f} (target: under {target})\n"
-        f"  the hook's own methods take {median(in_python) * 1e6:.0f} us, {100 * median(in_python) / bare:.3f}%",
-        file=REPORT,
-    )
+    interval, own = f"95% interval {low:.2f} to {high:.2f}", median(in_python)
+    print(f"  {median(shares):.2f}% of the step, {interval} (target: under {target})", file=REPORT)
+    print(f"  the hook's own methods take {own * 1e6:.0f} us, {100 * own / bare:.3f}%", file=REPORT)
 
 
 def unet(folder):

@@ -171,7 +171,7 @@ def test_time_in_the_model_is_never_called_input(hook, tmp_path, threads):
         )
         for step in (record["data"] for record in step_records(tmp_path)):
             parts = [step.get(f"{part}_time", 0) for part in ("input", "compute", "host", "profiler")]
-            assert sum(parts) == pytest.approx(step["step_time"])
+            assert sum(parts) == pytest.approx(step["step_time"], abs=3e-6)
 
 
 def test_a_stamp_from_before_a_clock_jump_is_null(hook, tmp_path, monkeypatch):

@@ -429,3 +429,15 @@ def test_memory_stays_flat_and_percentiles_stay_within_one_percent(make, clock):
         assert profiler.summary()[f"step_time_p{percent}"] == pytest.approx(
             np.percentile(times, percent), rel=0.01
         )
+
+
+def test_times_keep_the_digits_that_a_clock_has_and_metrics_keep_all_of_theirs(tmp_path):
+    clock = Clock()
+    with Profiler(tmp_path, warmup_steps=0, backends=[], clock=clock) as profiler:
+        for _ in profiler.steps([np.zeros(2)]):
+            with profiler.part("compute"):
+                clock.advance(1 / 30)
+            profiler.log(loss=1 / 3)
+    step = step_records(tmp_path)[0]["data"]
+    assert (step["step_time"], step["compute_time"]) == (0.033333333, 0.033333)
+    assert (step["images_per_second"], step["loss"]) == (60, 1 / 3)

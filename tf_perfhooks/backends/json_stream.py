@@ -32,7 +32,7 @@ _warnings_by_path: defaultdict[str, Warnings] = defaultdict(Warnings)
 
 def _as_number(value: Any) -> Any:
     """Takes NumPy's scalars, and raises TypeError for the other types that msgspec doesn't know."""
-    return number_type(type(value))(value)  # type: ignore[misc]
+    return number_type(type(value))(value)  # type: ignore[arg-type, misc]
 
 
 _encode = msgspec.json.Encoder(enc_hook=_as_number, decimal_format="number").encode

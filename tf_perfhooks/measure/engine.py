@@ -131,6 +131,9 @@ class Engine:
             segment.explain(keys.SAMPLES, self.counter.why_unknown)
         segment.steps += 1
         is_warmup = segment.steps <= segment.warmup_steps
+        seconds = (
+            (seconds * 1e9 + 0.5) // 1 / 1e9
+        )  # the clock counts nanoseconds, and further digits are noise
         step = Step(segment.mode, run.epoch, run.step, None, metrics, samples, seconds, is_warmup)
         waited, compute, communication, busy = timing
         if self._own_time:
@@ -143,7 +146,13 @@ class Engine:
             run.step = step.number = run.step + 1
             if self.settings.breakdown:
                 host = None if busy is None else max(seconds - busy - step.profiler_time, 0.0)
-                step.parts = Parts(waited, compute, communication, host)
+                # TensorFlow's clock counts microseconds. `round` would take several times as long.
+                step.parts = Parts(
+                    waited and (waited * 1e6 + 0.5) // 1 / 1e6,
+                    compute and (compute * 1e6 + 0.5) // 1 / 1e6,
+                    communication and (communication * 1e6 + 0.5) // 1 / 1e6,
+                    host and (host * 1e6 + 0.5) // 1 / 1e6,
+                )
         if weights:
             step.weights = {name: weight for name, weight in weights.items() if weight != samples}
         step.rounded = rounded

@@ -54,7 +54,7 @@ class Step(msgspec.Struct):
         if not self.is_warmup:
             amount = 1 if samples is None else job_samples(samples, self.mode, world_size)
             data[keys.rate_key("steps" if samples is None else unit)] = (
-                amount / seconds if seconds > 0 else None
+                float(f"{amount / seconds:.7g}") if seconds > 0 else None
             )
         if parts := self.parts:
             data["input_time"], data["compute_time"] = parts.input, parts.compute
