@@ -166,6 +166,15 @@ def test_after_a_long_wait_and_an_error_the_heartbeat_tells_frozen_from_killed(
     assert verdict(tmp_path)[1:] == (kind, 1)
 
 
+@pytest.mark.parametrize("is_hang", [False, True])
+def test_a_worker_that_the_strategy_gives_up_on_was_killed(job, tmp_path, is_hang):
+    zero, one = job(9, 9)
+    zero.stalls(100, "communication", is_hang=is_hang)
+    zero.raises("Collective ops is aborted by: Task /job:worker/replica:0/task:1 heartbeat timeout.")
+    one.silent()
+    assert verdict(tmp_path) == ("killed", "killed", 1)
+
+
 def test_a_held_gil_is_a_hang_only_after_hang_after(job, tmp_path):
     (only,) = job(9)
     only.dumps("frozen").silent(20)

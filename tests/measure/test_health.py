@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
 
 import pytest
 
@@ -202,6 +203,17 @@ def test_a_hang_with_the_gil_held_and_the_sigterm_that_ends_it_leave_stacks(tmp_
     terminated = dump(tmp_path, "terminated")
     assert (terminated.signal, terminated.threads) == ("SIGTERM", {})
     assert terminated.stack.endswith("in block_in_c")
+
+
+def test_a_hang_with_the_gil_held_is_still_one_when_python_runs_for_a_moment(tmp_path, start):
+    handler = "signal.signal(signal.SIGUSR1, lambda *_: None)"
+    fault = "ctypes.PyDLL(None).pause(); time.sleep(60)"
+    process = start(program(fault, handler, options="hang_after=1"))
+    wait_for(lambda: (frozen := dump(tmp_path, "frozen")) and frozen.stack.endswith("in fault"))
+    time.sleep(1.5)
+    process.send_signal(signal.SIGUSR1)
+    stall = wait_for(lambda: logged(tmp_path, "run_stall"))[0]
+    assert (stall["is_hang"], stall["step"], stall["stack"].endswith("in fault")) == (True, 3, True)
 
 
 def test_no_stacks_are_dumped_after_a_suspension_since_that_can_crash_the_process(tmp_path):

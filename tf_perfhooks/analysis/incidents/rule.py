@@ -229,6 +229,8 @@ def _stood_still(rank: RankState, waiter: RankState, job: _Job) -> bool:
         return rank.activity not in (health.CHECKPOINT, health.COMPILE, health.PAUSE) or waiter.timed_out
     if rank.death or rank.is_hung or rank.process == ALIVE or rank.progress > waiter.progress:
         return False
+    if any(each.saw_peer_die for each in job.lost_peer):  # which takes the strategy as long as a short hang
+        return False
     if rank.process == GONE and waiter.process == ALIVE and not waiter.timed_out:
         return False
     if not rank.interval:

@@ -114,6 +114,11 @@ class RankState(Struct):
         )
 
     @property
+    def saw_peer_die(self) -> bool:
+        """Whether tf.distribute has told it that another worker no longer answers at all."""
+        return self.lost_peer and "heartbeat timeout" in self._last_words
+
+    @property
     def was_cut_off(self) -> bool:
         """Whether the other side closed the connection, which a rank that stands still does not."""
         return bool(_CUT_OFF.search(self._last_words))

@@ -15,7 +15,7 @@ from ...core.outbox import finish_writing
 from ...core.terminal import print_to_stderr, printable
 from ...records import health, keys
 from ...records.health import Death, Heartbeat, Recovery, Stall
-from ...records.stacks import FROZEN, TERMINATED
+from ...records.stacks import FROZEN, TERMINATED, activity_in
 from ...records.step import SystemSample
 from ..host.memory import MemoryMeter
 from ..host.system import SystemSampler
@@ -185,9 +185,9 @@ class Monitor:
                 self._dumps.open(self.writer.path, self.run.id)
 
     def _look(self, seconds: float, *, is_busy: bool) -> None:
-        self._read_dumps(seconds)
         if self._own_work:
             self._own_work.look(self._age())
+        self._read_dumps(seconds)
         if self._since != self.run.last_step_at:
             self._end_wait()
             return
@@ -210,28 +210,34 @@ class Monitor:
         if is_hang and self._waits_for_chief():
             self._rule.restart()
         elif is_hang or (not self._stall and self._age() >= self._rule.first_look):
-            stall = self._write_stall(is_hang, activity, *thread_stacks(self._training))
-            if stall.is_hang:
-                print_to_stderr(printable(hang_message(stall, self.writer.rank.rank), keep="\n"))
+            self._write_stall(is_hang, activity, *thread_stacks(self._training))
 
     def _read_dumps(self, seconds: float) -> None:
         """Python runs, `seconds` after the look before, so the process has got over whatever they hold."""
         if not (dumps := self._dumps):
             return
-        if (dump := dumps.take(FROZEN)) and not self._stall and seconds > self._rule.tick + 1:
-            self._write_stall(False, self._stage(), dump.stack, dump.threads)
+        if (dump := dumps.take(FROZEN)) and seconds > self._rule.tick + 1:
+            frozen_for = min(seconds, self._age())
+            if frozen_for > seconds / 2 and self._since != self.run.last_step_at:
+                self._end_wait()  # steps ended between the look before and the freeze
+            # The signal that ends a hung job may let Python run for only this moment.
+            activity = activity_in(dump.stack) or self._activity()
+            is_hang = activity == keys.TRAIN and frozen_for > self._rule.limit
+            if not self._stall or is_hang > self._stall.is_hang:
+                self._write_stall(is_hang, activity, dump.stack, dump.threads)
         if dumps.has(TERMINATED):
             self._terminated_at = self._terminated_at or monotonic()
             if self.run.last_step_at - self._terminated_at > _SIGTERM_MEMORY:
                 self._terminated_at = None
                 dumps.take(TERMINATED)
 
-    def _write_stall(self, is_hang: bool, activity: str, stack: str, threads: dict[str, str]) -> Stall:
+    def _write_stall(self, is_hang: bool, activity: str, stack: str, threads: dict[str, str]) -> None:
         age = monotonic() - self._since
         stall = Stall(is_hang, self._step_before_wait, activity, self._phase(), age, stack, threads)
         self._stall, self.run.after_stall = stall, self._after_stall
         self._write(*stall.to_record())
-        return stall
+        if is_hang:
+            print_to_stderr(printable(hang_message(stall, self.writer.rank.rank), keep="\n"))
 
     def _after_stall(self) -> None:
         self.run.last_step_at = monotonic()  # first, or a look during the write would report the wait again
