@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Any, Callable
 
@@ -13,6 +14,7 @@ from .names import function_name
 
 # Keras's older names, which its newer methods call.
 _ALIASES = {"on_train_batch_begin": "on_batch_begin", "on_train_batch_end": "on_batch_end"}
+_EMPTY = re.compile(r"(?:keras|tf_keras|tensorflow)\..*\.(?:Callback|SessionRunHook)\.\w+$")
 
 
 class Timed:
@@ -21,7 +23,8 @@ class Timed:
     def __init__(self, target: Any, kind: str, methods: Iterable[str], segment: Segment) -> None:
         if type(target).__module__.startswith("horovod."):
             kind = COLLECTIVE
-        timed = {name: timed_method(target, name, (kind, _name(target, name)), segment) for name in methods}
+        working = [name for name in methods if _does_work(target, name)]
+        timed = {name: timed_method(target, name, (kind, _name(target, name)), segment) for name in working}
         vars(self).update(timed, perfhooks_target=target)
 
     def __getattr__(self, name: str) -> Any:
@@ -57,6 +60,13 @@ def timed_method(target: Any, name: str, key: tuple[str, str], segment: Segment)
         return result
 
     return call
+
+
+def _does_work(target: Any, method: str) -> bool:
+    """False where it inherits the framework's empty method, as most callbacks do for each batch."""
+    functions = [getattr(target, name, None) for name in (method, _ALIASES.get(method, method))]
+    homes = [f"{getattr(each, '__module__', '')}.{getattr(each, '__qualname__', '')}" for each in functions]
+    return not all(map(_EMPTY.match, homes))
 
 
 def _name(target: Any, method: str) -> str:
