@@ -27,6 +27,7 @@ COMMANDS = (
     "extract",
     "bench",
     "scale",
+    "check-gpu",
 )
 
 
@@ -37,7 +38,8 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f".{cmd_name}", __name__).command if cmd_name in COMMANDS else None
+        module = cmd_name.replace("-", "_")
+        return import_module(f".{module}", __name__).command if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -58,7 +60,7 @@ def perfhooks(context: click.Context) -> None:
 
 
 def main() -> NoReturn:
-    """Exits with 0 for success, 1 only for a failed gate, benchmark or watched run, and 2 for an error."""
+    """Exits with 0 for success, 1 only for a failed gate, benchmark, check or watched run, else 2."""
     with tolerant_streams():
         status = _run()
     sys.exit(status)
