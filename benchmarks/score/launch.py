@@ -64,13 +64,18 @@ def run_all(cases: dict[Path, Case], horovod: Path, current: Path, jobs: int) ->
             _launch({folder: cases[folder] for folder in folders}, python, stop)
             folders = [folder for folder in folders if not has_run(folder)][1:]  # the first one has failed
 
+    def work(folders: list[Path]) -> int:
+        """The largest launches go first, so that none is left to run alone at the end."""
+        runs = (1 + sum(each.costs_time for each in cases[folder].troubles) for folder in folders)
+        return sum(runs) * cases[folders[0]].ranks
+
     for is_load, workers in ((False, jobs), (True, 1)):
         chosen = [group for key, group in groups.items() if key[0] == is_load]
         counts = [-(-len(group) // CASES_A_LAUNCH) for group in chosen]
         launches = [group[first::count] for group, count in zip(chosen, counts) for first in range(count)]
         with ThreadPoolExecutor(workers) as pool:
             try:
-                list(pool.map(run_group, sorted(launches, key=len, reverse=True)))
+                list(pool.map(run_group, sorted(launches, key=work, reverse=True)))
             except BaseException:  # such as Ctrl-C
                 stop.set()
                 raise

@@ -15,6 +15,8 @@ from .planter import Clock
 MEASURED = slice(WARMUP, None)
 #: A delay can reach this many steps further, until a prefetch buffer is full again.
 _AFTERMATH = 2
+#: Other work only ever adds time, and comes in bursts, so it is taken to have spared this share of the steps.
+_CALM_SHARE = 0.1
 
 
 class Saving(NamedTuple):
@@ -36,7 +38,7 @@ class Truth:
             for site in (*PARTS, "tracing", "epoch")
         }
         pauses = np.array([[clock.evaluations.get(step, 0) for step in steps] for clock in self.clocks])
-        self.training = self.times - pauses[0]
+        self.training, self._pauses = self.times - pauses[0], pauses.max(axis=0)
         reading = self.sites["input"]
         rest = sum(seconds for site, seconds in self.sites.items() if site != "input") + pauses
         if case.prefetch:
@@ -53,9 +55,21 @@ class Truth:
         struck = trouble.steps or [step for clock in self.clocks for step in clock.evaluations]
         touched = np.isin(np.arange(1, STEPS + 1), np.add.outer(struck, range(_AFTERMATH + 1)))
         touched[0] = trouble.kind == "startup"  # a first step is too noisy to compare otherwise
-        seconds = self.wall - rerun.wall - (self.times - rerun.times)[~touched].sum()
-        without = np.where(touched, rerun.training, self.training)
-        return Saving(seconds, self.training[MEASURED].sum() / without[MEASURED].sum() - 1)
+        # In these a delay is a sleep of known length, in known steps. Elsewhere noise can't be told from it.
+        if trouble.site == "epoch" or (trouble.site in PARTS and len(trouble.steps) >= STEPS / 4):
+            saved = (self._calm_times(touched) - rerun._calm_times(touched)) * touched
+            seconds = saved.sum()
+        else:
+            saved = (self.training - rerun.training) * touched
+            seconds = self.wall - rerun.wall - (self.times - rerun.times)[~touched].sum()
+        return Saving(seconds, self.training[MEASURED].sum() / (self.training - saved)[MEASURED].sum() - 1)
+
+    def _calm_times(self, steps: np.ndarray) -> np.ndarray:
+        """Without evaluation, and without what other work has added, going by the calmest of these steps."""
+        noise = np.maximum(self.extra - np.quantile(self.extra[steps], _CALM_SHARE), 0)
+        # A pipeline that reads ahead and sets the pace makes up for a late step in the next.
+        is_paced = self.case.prefetch and np.median(self.sites["input"].max(axis=0)[steps]) > 0
+        return self.times - self._pauses - noise * (not is_paced)
 
     def is_true(self, finding: dict) -> bool:
         """Whether a finding holds although it names nothing that was planted."""

@@ -28,7 +28,7 @@ NON_FINITE = {"kind": "non_finite", "rank": 1, "first_step": 50}
 STALL = {"kind": "stalls", "rank": 0, "part": "host", "first_step": 30, "last_step": 30}
 
 
-def record(folder, troubles, stall=0.0, other_cores=0.0):
+def record(folder, troubles, stall=0.0, other_cores=0.0, rerun_delay=0.0):
     """Two ranks that take just the planned time, but for rank 0's unplanned `stall` in step 30."""
     Case("any", "horovod", "keras", 2, work=0.05, prefetch=STARVED in troubles, troubles=troubles).save(
         folder
@@ -39,6 +39,7 @@ def record(folder, troubles, stall=0.0, other_cores=0.0):
         own = np.array([[sum(case.delay(r, n, site) for site in PARTS) for n in EVERY] for r in (0, 1)])
         own -= case.work * bool(case.trouble("starved"))  # hidden by the prefetch
         own[0, 29] += stall
+        own += rerun_delay * (path != folder)
         ends = np.cumsum(own.max(axis=0))
         for rank in (0, 1):
             arrivals = dict(zip(EVERY, (ends - own.max(axis=0) + own[rank]).tolist()))
@@ -120,6 +121,13 @@ def test_a_promise_is_held_against_the_rerun(tmp_path, gain, best, is_kept):
     assert promise.gains["wall time"] == pytest.approx((gain, 2.5 / 7.5))
     assert promise.gains["throughput"] == pytest.approx((best / 100 - 1, 7 / 4.5 - 1))
     assert promise.is_kept == is_kept
+
+
+@pytest.mark.parametrize(("slow_steps", "saved"), [(range(60, 90), 2.5), (range(STEPS), 1.5)])
+def test_a_burst_of_other_work_is_no_part_of_a_rerun_but_a_lasting_cost_is(tmp_path, slow_steps, saved):
+    record(folder := tmp_path / "run", [LATE], rerun_delay=0.02 * np.isin(range(STEPS), slow_steps))
+    (promise,) = scored(folder, STRAGGLER | {"gain": 0.33}).promises
+    assert promise.gains["wall time"][1] == pytest.approx(saved / 7.5)
 
 
 def test_a_job_that_did_not_finish_is_not_right(tmp_path):
