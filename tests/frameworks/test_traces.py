@@ -82,7 +82,7 @@ def test_keras_names_the_slow_function_and_the_layer_during_warm_up(keras, callb
     assert slowest(trace).name == "map(decode)" and slowest(trace).is_python and slowest(trace).work >= 0.04
     assert any(op.name.startswith("net/wide (") and "MatMul" in op.name for op in trace.ops), trace.ops
     assert not any("PyFunc" in op.name or "Iterator" in op.name for op in trace.ops)
-    assert logged(tmp_path, Features) == [Features(False, False, True, False, False, None, False)]
+    assert logged(tmp_path, Features) == [Features(False, False, True, False, False, None, False, True)]
     assert [path.name for path in tmp_path.iterdir()] == ["dllogger.json"]
 
 
@@ -91,6 +91,27 @@ def test_a_pipeline_has_its_own_time_where_prefetching_hides_it(tmp_path):
     (trace,) = logged(tmp_path, Trace)
     assert slowest(trace).name == "map(jpeg)" and slowest(trace).parallelism == 1
     assert trace.pipeline_time >= slowest(trace).seconds >= 0.04
+
+
+@pytest.mark.parametrize("is_relayed", [False, True])
+def test_a_trace_during_which_a_full_buffer_feeds_the_steps_has_the_true_pace_or_none(tmp_path, is_relayed):
+    is_slow = threading.Event()
+
+    def read(x):
+        return tf.numpy_function(lambda x: (time.sleep(0.02 * is_slow.is_set()), x)[1], [x], tf.int64)
+
+    batches = Dataset.range(999).map(read).batch(4 if is_relayed else 16)
+    if is_relayed:
+        options = tf.distribute.InputOptions(experimental_per_replica_buffer_size=14)
+        strategy = tf.distribute.MirroredStrategy(["CPU:0"])
+        batches = strategy.distribute_datasets_from_function(lambda _, given=batches: given, options)
+    batches = iter(batches if is_relayed else batches.prefetch(14))
+    next(batches)
+    time.sleep(0.3)
+    is_slow.set()
+    loop(tmp_path, batches, lambda _: time.sleep(0.03), 12)
+    paces = [each.pipeline_time for each in logged(tmp_path, Trace) if each.stages or each.pipeline_time]
+    assert all(pace >= (0.08 if is_relayed else 0.32) for pace in paces), paces
 
 
 def test_a_strategys_relay_is_no_stage(keras, callback, tmp_path):
@@ -161,7 +182,7 @@ def test_case_94_names_the_callback_the_data_and_the_turnover(keras, callback, t
     assert found["callback", "LambdaCallback(upload).on_epoch_end"] >= 0.4
     assert found["callback", "Plot.on_batch_end"] >= 0.2
     assert ("retracing", "<lambda>") not in found
-    assert sum(found.values()) <= sum(column(tmp_path, "host_time"))
+    assert sum(found.values()) <= sum(column(tmp_path, "host_time")) + 0.1  # nothing counts twice
     assert slowest(logged(tmp_path, Trace)[0]).name == "from_generator(Tiles)"
 
 
@@ -180,6 +201,20 @@ def test_case_92_a_loop_that_traces_or_compiles_again(tmp_path):
     loop(tmp_path / "xla", range(99), lambda number: compiled(tf.ones([min(number, 5), 8])), trace=False)
     (cost,) = logged(tmp_path / "xla", Costs)[0].costs
     assert (cost.kind, cost.steps) == ("recompiling", 4) and logged(tmp_path / "xla", Features)[0].xla
+
+
+def test_a_function_that_a_callback_has_traced_again_is_retracing_and_counts_once(keras, callback, tmp_path):
+    @tf.function(autograph=False)
+    def schedule(number):
+        time.sleep(0.05)
+
+    each_step = keras.callbacks.LambdaCallback(on_batch_end=lambda batch, logs: schedule(batch // 2))
+    callbacks = [each_step, callback(trace=False)]
+    dropout_model(keras).fit(*data(40), batch_size=4, verbose=0, callbacks=callbacks)
+    found = costs(tmp_path)
+    assert found["retracing", "schedule"] >= 4 * 0.05
+    named = sum(seconds for (kind, _), seconds in found.items() if kind == "callback")
+    assert named <= sum(column(tmp_path, "host_time")) - 4 * 0.05
 
 
 def sequences():

@@ -112,6 +112,7 @@ class Features(_Record):
     cache: Optional[bool] = None
     fp16_compression: Optional[bool] = None
     accumulation: Optional[bool] = None
+    shuffle: Optional[bool] = None
 
 
 CAUSES: dict[str, Any] = {kind.key: kind for kind in (Trace, Costs, Features)}

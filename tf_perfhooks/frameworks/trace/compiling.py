@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
 import weakref
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from ...core.masking import mask_text
+from ...measure.causes.costs import RETRACING_IN_CALL
 from ...measure.segment import Segment
 from ...records.causes import RETRACING
 from ..loop.private import wrap_function_calls
@@ -19,6 +21,7 @@ from . import private
 
 _segments: weakref.WeakKeyDictionary[threading.Thread, weakref.ref[Segment]] = weakref.WeakKeyDictionary()
 _traced_names: set[str] = set()
+_traced_in_calls: weakref.WeakSet[Any] = weakref.WeakSet()
 _MOST_NAMES = 10_000
 
 
@@ -63,13 +66,29 @@ def _build_graph(build: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return build(*arguments, **keywords)
     start = segment.now()
     graph = build(*arguments, **keywords)
-    if not (segment.left_out_for or segment.is_in_named_call or is_saving()):
-        name, Seen.graph = str(getattr(graph, "name", "tf.function")), weakref.ref(graph)
+    if segment.left_out_for or is_saving():
+        return graph
+    name, seconds = str(getattr(graph, "name", "tf.function")), segment.now() - start
+    if not segment.is_in_named_call:
+        Seen.graph = weakref.ref(graph)
         if name in _traced_names:
-            segment.add_cost((RETRACING, mask_text(name)), segment.now() - start)
+            segment.add_cost((RETRACING, mask_text(name)), seconds)
         elif len(_traced_names) < _MOST_NAMES:
             _traced_names.add(name)
+    elif _was_traced(keywords.get("python_func") or arguments[1]):
+        segment.add_cost((RETRACING, mask_text(name)), seconds)
+        segment.add_cost(RETRACING_IN_CALL, seconds)
     return graph
+
+
+def _was_traced(function: Any) -> bool:
+    """Tracing a new function, as each `predict` does for its data, is the cost of the callback itself."""
+    with suppress(TypeError, ValueError):
+        function = inspect.unwrap(function)
+        if (function := getattr(function, "__func__", function)) in _traced_in_calls:
+            return True
+        _traced_in_calls.add(function)
+    return False
 
 
 def _call(call: Any, function: Any, /, *arguments: Any, **keywords: Any) -> Any:

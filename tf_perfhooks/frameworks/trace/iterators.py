@@ -34,9 +34,9 @@ class Node:
     #: Its own seconds in those calls, without those of its function, which follow.
     seconds: float = 0.0
     function_seconds: float = 0.0
-    #: The seconds of each call of its function in the background, and the starts of those that never ended.
+    #: The seconds of each call of its function in the background, and whether one never ended.
     calls: list[float] = field(default_factory=list)
-    unfinished: list[float] = field(default_factory=list)
+    has_unfinished_call: bool = False
     #: For a pipeline's end, when each element was asked for.
     starts: list[float] = field(default_factory=list)
     #: Its last event.
@@ -70,6 +70,8 @@ class Iterators:
         self._by_path: dict[str, Node] = {}
         self.calls = Calls(events)
         self._relays = _relays(events)
+        #: When a strategy's devices asked for each element. It reads the pipeline's end ahead of them.
+        self.relayed: list[float] = []
         for thread in events.threads:
             self._add_thread(thread)
 
@@ -86,6 +88,7 @@ class Iterators:
         for event in thread:
             if event.name.startswith(ITERATOR):
                 if self._relays and event.args.get("id") in self._relays:
+                    self.relayed += [event.start] * (event.long_name.count("::") == 1)
                     continue
                 node = nodes[event] = self._node(event.long_name)
                 node.count, node.event = node.count + 1, event
@@ -103,7 +106,7 @@ class Iterators:
                     nodes[event.outer].function_seconds += self.calls.seconds(event) or 0.0
                 elif last and (owner := _caller(last, event)):
                     if (seconds := self.calls.seconds(event)) is None:
-                        owner.unfinished.append(event.start)
+                        owner.has_unfinished_call = True
                     else:
                         owner.calls.append(seconds)
 

@@ -17,20 +17,21 @@ _MOST_STAGES, _LEAST_SHARE = 12, 0.01
 
 
 class Pipeline:
-    def __init__(self, iterators: Iterators, steps: int, step_seconds: float, trace_seconds: float) -> None:
+    def __init__(self, iterators: Iterators, steps: int, step_seconds: float) -> None:
         """The `steps` took the first `step_seconds` of the trace."""
-        self._top, self._trace_seconds = iterators.top, trace_seconds
+        self._top = iterators.top
         ends = list(iterators.top.children.values())
         usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         pool = max([end.number("threadpool_size") for end in ends], default=0) or usable
         self._threads = max(pool, iterators.calls.threads)
         self._stages: dict[Node, Stage] = {}
         self._in_pool = self._slowest = 0.0
-        #: Whether some stage's calls all outlasted the trace.
-        self.is_too_short = False
+        #: Whether some stage's calls all outlasted the trace, so that nothing here can be relied on.
+        self.is_too_short = any(_was_cut_off(node) for end in ends for node in end.walk())
         for end in ends:
             # A read that crosses an end of the trace is missing, and a step that was cut off has read too.
-            reads = sum(start < step_seconds for start in end.starts) / steps
+            starts = iterators.relayed if iterators.relayed and len(ends) == 1 else end.starts
+            reads = sum(start < step_seconds for start in starts) / steps
             self._note_pace(self._add(end, round(reads) or reads, 1.0))
         #: Its threads work side by side, so the slowest sets the pace, unless the pool is too small for that.
         self.seconds = max(self._slowest, self._in_pool / self._threads)
@@ -69,18 +70,12 @@ class Pipeline:
                 inside += self._add(child, wanted, threads * parallelism)
             else:
                 reading, calls = reading + self._add(child, wanted, threads), calls + wanted
-        work = calls * self._call_seconds(node)
+        work = calls * fmean(node.calls or [0.0])
         self._in_pool += work
         self._note_stage(node, work, min(threads * parallelism, self._threads))
         # One thread reads the input, and each element keeps its place from that read to its call's end.
         self._note_pace(max(reading, inside + (reading + work / threads) / parallelism))
         return 0.0
-
-    def _call_seconds(self, node: Node) -> float:
-        if node.calls or not node.unfinished:
-            return fmean(node.calls or [0.0])
-        self.is_too_short = True
-        return max(self._trace_seconds - min(node.unfinished), 0.0)
 
     def _note_pace(self, seconds: float) -> None:
         self._slowest = max(self._slowest, seconds)
@@ -94,6 +89,12 @@ class Pipeline:
         stage.work += work
         stage.parallelism = round(stage.work / stage.seconds, 2) if stage.seconds else parallelism
         stage.is_python |= node.is_python
+
+
+def _was_cut_off(node: Node) -> bool:
+    """A trace has only the calls that began and ended in it, and the quicker ones inside the others."""
+    has_no_input = node.is_in_background and not node.children
+    return not node.count or has_no_input or (node.has_unfinished_call and not node.calls)
 
 
 def _ratio(node: Node, child: Node) -> float:

@@ -60,8 +60,8 @@ class TensorFlowTracer:
         if not iterators.top.children:
             return Reduced(trace)
         add_labels(iterators.top, plans_of(subject))
-        pipeline = Pipeline(iterators, steps, seconds, recording.elapsed())
-        trace.stages = pipeline.stages()
+        pipeline = Pipeline(iterators, steps, seconds)
+        trace.stages = [] if pipeline.is_too_short else pipeline.stages()
         trace.pipeline_time = pipeline.seconds if trace.stages else None
         return Reduced(trace, pipeline.is_too_short, iterators.reads_ahead())
 

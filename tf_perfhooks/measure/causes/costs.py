@@ -6,9 +6,12 @@ from collections import deque
 from dataclasses import dataclass, field
 from statistics import median
 
-from ...records.causes import RECOMPILING, RETRACING, Cost, Costs
+from ...records.causes import CALLBACK, HOOK, RECOMPILING, RETRACING, Cost, Costs
 from ...records.step import Step
 from ..segment import Segment
+
+#: The key of the retracing that a callback's or a hook's time has too, and that is to count only once.
+RETRACING_IN_CALL = (RETRACING, "")
 
 _WINDOW_SECONDS = 10.0
 # A step with this much of one cost ends a window, so that the record says which steps were slow.
@@ -61,6 +64,10 @@ class CostWindows:
         window.seconds += seconds
         if parts := step.parts:
             work -= ((parts.input or 0.0) + (parts.communication or 0.0)) * count
+        if inside := segment.costs.pop(RETRACING_IN_CALL, 0.0):
+            calls = [each for each in segment.costs if each[0] in (CALLBACK, HOOK)]
+            if caller := max(calls, key=segment.costs.__getitem__, default=None):
+                segment.costs[caller] = max(segment.costs[caller] - inside, 0.0)
         key, known, is_long = None, 0.0, False
         for each, cost in segment.costs.items():
             if each[0] == RETRACING:

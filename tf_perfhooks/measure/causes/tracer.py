@@ -23,7 +23,7 @@ class Recording(Protocol):
 
 class Reduced(NamedTuple):
     trace: Trace
-    #: Whether a pipeline's stage began calls and finished none, so that its time is only a lower bound.
+    #: Whether all calls of a pipeline's stage outlasted the trace, which then has no stages.
     is_too_short: bool = False
     #: For `Features.prefetch`.
     reads_ahead: bool | None = None
