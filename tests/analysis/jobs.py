@@ -17,7 +17,7 @@ def job_writer(tmp_path):
     """Writes ranks in lock step. A delay is for all ranks, or a list with one for each."""
     names = itertools.count()
 
-    def write(ranks=2, records=(), beats=None, epoch=STEPS, loss=1.0, noise=0.02, **delays):
+    def write(ranks=2, records=(), beats=None, epoch=STEPS, loss=1.0, noise=0.02, gpus=None, **delays):
         folder, rng, parts = tmp_path / str(next(names)), np.random.default_rng(0), {}
         for part, usual in (("input", 0.0002), ("compute", WORK), ("host", 0.001)):
             delay = delays.get(part, 0)
@@ -27,7 +27,12 @@ def job_writer(tmp_path):
         times = busy.max(axis=0) + 0.001
         for rank in range(ranks):
             file = RankFile(
-                folder, rank, ranks, hostname="a", mem_info={"usable_bytes": 4096 * MIB}
+                folder,
+                rank,
+                ranks,
+                hostname="a",
+                mem_info={"usable_bytes": 4096 * MIB},
+                gpu_info={"usable": gpus},
             ).segment()
             own = (parts["input"][rank], parts["compute"][rank], times - busy[rank], parts["host"][rank])
             columns = {

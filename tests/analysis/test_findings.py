@@ -49,14 +49,6 @@ def test_one_slow_pipeline_gains_only_until_the_next_sets_the_pace(job, other):
     assert_comes_true(summary["findings"][0], summary, job(input=[max(other - WORK - 0.001, 0), 0]))
 
 
-@pytest.mark.parametrize(
-    "slow", [pipeline(0.1), Trace("start", 1, 4, 0.4, 2e-5, [Stage("batch", 2e-5, 2e-5, 1)])]
-)
-def test_a_trace_that_is_too_short_for_a_slow_pipeline_still_tells_it_from_a_fast_one(job, slow):
-    summary = job(input=[0, 0.4], records=lambda rank: [slow if rank else pipeline(0.002)])
-    assert troubles(summary, "rank", "part") == [("straggler", 1, "input")]
-
-
 def test_pipelines_that_slow_down_together_are_a_slowdown(job):
     summary = job(input=[0, 0.039 * (N > 75)], records=[pipeline(0.002), pipeline(0.064, 85, "slowdown")])
     assert troubles(summary, "rank", "first_step", "name") == [("slowdown", None, 76, "map(decode)")]
@@ -83,6 +75,24 @@ def test_a_hidden_pipeline_limits_the_gain_of_another_part(job):
     summary = job(host=delay, records=[pipeline(0.045), costs(("hook", "Saver.after_run", delay))])
     assert troubles(summary, "part", "name") == [("bottleneck", "host", "Saver.after_run")]
     assert_comes_true(summary["findings"][0], summary, job(input=0.045 - WORK - 0.001))
+
+
+@pytest.mark.parametrize(
+    ("seconds", "is_python", "gpus", "part", "words"),
+    [
+        (WORK, False, None, "input", "its cost shows as compute"),
+        (WORK, False, [0], "compute", "would set the pace next"),
+        (WORK, True, None, "compute", "would set the pace next"),
+        (WORK / 2, False, None, "compute", "takes longest. No rank"),
+    ],
+)
+def test_on_cpus_a_hidden_map_as_slow_as_the_step_is_not_compute(job, seconds, is_python, gpus, part, words):
+    trace = pipeline(seconds, is_python=is_python)
+    trace.ops = [Op("dense (MatMul)", WORK)]
+    summary = job(records=[trace], gpus=gpus)
+    (found,) = summary["findings"]
+    assert (summary["diagnosis"]["bottleneck"], found["gain"]) == (part, None) and words in found["finding"]
+    assert ("map(decode)" in found["advice"]) == (part == "input")
 
 
 def test_a_rank_that_checkpoints_is_its_host_time(job):

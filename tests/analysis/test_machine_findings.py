@@ -29,6 +29,9 @@ def test_a_leak_has_its_rank_rate_and_time_left(job, heartbeats):
         (lambda n: 8 * (n % 50), {}, False),
         (lambda n: 4 * n, {"records": [Features(cache=True)]}, False),
         (lambda n: 4 * n, {"records": [Features(cache=True)], "epoch": 50}, True),
+        (lambda n: n, {"records": [Features(shuffle=True)]}, False),
+        (lambda n: n, {"records": [Features(shuffle=False)]}, True),
+        (lambda n: 4 * n, {"records": [Features(shuffle=True)]}, True),
         (lambda n: 100 * (n // 30), {}, True),
         (lambda n: 4 * max(n - 70, 0), {}, True),
     ],
@@ -40,6 +43,9 @@ def test_a_leak_has_its_rank_rate_and_time_left(job, heartbeats):
         "freed",
         "filling",
         "beside a cache",
+        "a shuffle's gaps",
+        "no shuffle",
+        "beside a shuffle",
         "each epoch",
         "late",
     ],
@@ -64,13 +70,22 @@ def test_a_part_that_a_busy_machine_stretches_is_no_bottleneck(job):
     ("load", "expected"),
     [
         ({"cpu": 50, "job_cpu": 50, "cpu_wait": 50, "other_cpu": 150}, "processes"),
+        ({"cpu": 68, "job_cpu": 68, "cpu_wait": 42, "other_cpu": 92}, "processes"),
         ({"cpu": 100, "job_cpu": 100, "quota_throttled": 60}, "quota"),
         ({"cpu": 60, "job_cpu": 60, "steal": 50}, "steal"),
         ({"cpu": 10, "job_cpu": 10, "cpu_wait": 130, "other_cpu": 190}, None),
         ({"cpu": 100, "job_cpu": 100, "cpu_wait": 90, "other_cpu": 300, "gpu": 97}, None),
         ({"cpu": 100, "job_cpu": 200, "cpu_wait": 300, "other_cpu": 2}, None),
     ],
-    ids=["others", "quota", "steal", "mostly asleep", "its GPU is busy", "its own threads"],
+    ids=[
+        "others",
+        "one busy thread",
+        "quota",
+        "steal",
+        "mostly asleep",
+        "its GPU is busy",
+        "its own threads",
+    ],
 )
 def test_other_load_counts_only_where_the_job_waits_for_it(job, load, expected):
     sample = {"gpu0_utilization" if key == "gpu" else f"{key}_percent": value for key, value in load.items()}

@@ -53,6 +53,8 @@ class Bottleneck(Finding, kw_only=True, tag="bottleneck"):
     punctual_ranks: int = 0
     #: The one rank that waits for input, where the log can't tell whether the other pipelines are faster.
     waiting_rank: int | None = None
+    #: The share of the step that the pipeline needs for a batch, where that is most and prefetching hides it.
+    pipeline_share: float | None = None
     #: Of `records.causes.Features`: what is no use to advise, and what the log says nothing of.
     already_on: list[str] = []
     may_be_on: list[str] = []

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..figures.parts import COMMUNICATION, COMPUTE, HOST, INPUT
+from ..figures.parts import COMMUNICATION, COMPUTE, HOST, INPUT, Part
 from ..finding_types import Bottleneck, Recompiling, Retracing, Straggler
 from .causes import culprit
 from .evidence import Evidence
 
 _LARGE_SHARE, _SURE_SHARE = 0.15, 0.3
+_HIDDEN_SHARE = 0.75
 _TRACE_ERROR = 1.1
 #: Any framework's step has this much input and Python, which only counts where it is the largest part.
 _USUAL_SECONDS = 0.005
@@ -49,10 +50,30 @@ def bottleneck(evidence: Evidence) -> Iterator[Bottleneck]:
         )
         if steps.communicates.any() and not steps.communicates.all():
             found.already_on.append("accumulation")
-        if part in steps.own:
+        if part == COMPUTE and INPUT not in large:
+            yield _beside_the_pipeline(evidence, found, seconds)
+        elif part in steps.own:
             yield _named(evidence, found, seconds[part])
         elif part in (COMPUTE, COMMUNICATION):
             yield found
+
+
+def _beside_the_pipeline(evidence: Evidence, found: Bottleneck, seconds: dict[Part, float]) -> Bottleneck:
+    """On CPUs, a pipeline's ops hold up the step's own, so the step seems to compute where it would wait."""
+    span, step_time = evidence.span(), float(evidence.steps.times.mean())
+    paces = evidence.pipeline_times(span)
+    if paces and (share := min(min(paces.values()) / step_time, 1.0)) >= _HIDDEN_SHARE:
+        found.pipeline_share, rank = share, min(paces, key=paces.__getitem__)
+        trace, header = evidence.causes.trace(rank, span), evidence.job.ranks[rank].run_header
+        gpus = header.hardware.get("gpu_info") if header else None
+        if trace and trace.ops and trace.stages and isinstance(gpus, dict) and not gpus.get("usable"):
+            stage = max(trace.stages, key=lambda each: each.seconds)
+            if stage.name.startswith("map(") and not stage.is_python:  # others may only wait for storage
+                found.runner_up, found.includes_communication = (COMPUTE, found.share), False
+                found.part, found.name, found.seconds = INPUT, stage.name, seconds.get(INPUT)
+                found.share = (found.seconds or 0.0) / step_time / len(evidence.steps)
+                return found
+    return _named(evidence, found, seconds[COMPUTE]) if COMPUTE in evidence.steps.own else found
 
 
 def _is_starved(evidence: Evidence) -> bool:

@@ -40,11 +40,15 @@ def contention(evidence: Evidence) -> Iterator[Contention]:
 
 def _contention(evidence: Evidence, rank: int) -> Contention | None:
     steps, _, *percents = evidence.samples(rank, *(f"{name}_percent" for name in _LOAD))
+    if len(steps) <= _FEWEST_SAMPLES:
+        return None
     # A sample covers the time since the one before.
     own, waiting, job, others, stolen, stopped = (np.nan_to_num(each[1:]) / 100 for each in percents)
     cores = {PROCESSES: others, STEAL: stolen, QUOTA: stopped}
+    # A thread waits for other processes and for the rest of its job, but not for itself.
+    rivals = others + np.maximum(job - np.minimum(own, 1), 0)
     delays = {
-        PROCESSES: np.minimum(waiting, others) * others / np.maximum(job + others, 0.01),
+        PROCESSES: np.minimum(waiting, others) * others / np.maximum(rivals, 0.01),
         STEAL: stolen * own / np.maximum(job + others, 0.01),
         QUOTA: stopped,
     }

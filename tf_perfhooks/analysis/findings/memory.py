@@ -17,6 +17,9 @@ _RESIDENT = "memory_bytes"
 _METRIC = re.compile(r"(?:children_|tf_gpu\d+_)?memory_bytes")
 _FEWEST_SAMPLES = 5
 _LEAST_BYTES, _LEAST_SHARE = 64 << 20, 0.05
+#: A shuffle buffer is full from the first step on, but frees its elements in random order. That leaves gaps
+#: in the heap, which go on adding to the process until the buffer has been turned over several times.
+_SHUFFLE_SHARE, _SHUFFLE_STEPS = 1 / 3, 1000
 #: The late part of the run, and the share of the mean growth that a leak keeps up in it.
 _LATE_SHARE, _KEPT_GROWTH = 0.25, 0.5
 
@@ -30,13 +33,15 @@ def memory_growth(evidence: Evidence) -> Iterator[MemoryGrowth]:
     is_first_epoch = not job.steps.size or job.steps.periods[-1] == 0
     if is_first_epoch and "cache" in evidence.causes.features(True):
         return
+    is_settling = len(job.rows) < _SHUFFLE_STEPS and "shuffle" in evidence.causes.features(True)
     growing: defaultdict[str, dict[int, tuple[float, float, int, int]]] = defaultdict(dict)
     for rank, owner in job.ranks.items():
         for name in filter(_METRIC.fullmatch, owner.table(keys.SYSTEM).keys):
             steps, times, sizes = evidence.samples(rank, name)
             known = np.isfinite(sizes) & (np.diff(steps, append=np.inf) > 0)
             steps, times, sizes = steps[known], times[known], sizes[known]
-            if (start := _start_of_growth(steps, sizes)) is not None:
+            share = _SHUFFLE_SHARE if is_settling and name == _RESIDENT else _LEAST_SHARE
+            if (start := _start_of_growth(steps, sizes, share)) is not None:
                 grown = sizes[-1] - sizes[start]
                 rates = grown / (steps[-1] - steps[start]), grown / (times[-1] - times[start])
                 growing[name][rank] = float(rates[0]), float(rates[1]), int(steps[start]), int(steps[-1])
@@ -57,14 +62,14 @@ def memory_growth(evidence: Evidence) -> Iterator[MemoryGrowth]:
         )
 
 
-def _start_of_growth(steps: Array, sizes: Array) -> int | None:
+def _start_of_growth(steps: Array, sizes: Array, least_share: float) -> int | None:
     """The sample from which memory grows to the end. None if it levels off, or has only jumped."""
     if len(sizes) < _FEWEST_SAMPLES or not steps[-1] > steps[0]:
         return None
     # What is freed again later is no growth.
     floor = np.minimum.accumulate(sizes[::-1])[::-1]
     grown = floor[-1] - floor[0]
-    if grown < max(_LEAST_BYTES, _LEAST_SHARE * floor[0]):
+    if grown < max(_LEAST_BYTES, least_share * floor[0]):
         return None
     start = int(np.flatnonzero(floor <= floor[0] + grown / 100)[-1])
     steps, floor = steps[start:], floor[start:]

@@ -112,12 +112,6 @@ def _has_the_slow_pipeline(evidence: Evidence, late: _Late) -> bool:
     step_time = float(steps.times[late.steps].mean())
     traces = {rank: evidence.causes.trace(rank, span) for rank in steps.ranks}
     own = traces.pop(steps.ranks[late.place])
-    if own and (peers := list(filter(None, traces.values()))):
-        # A stage whose calls outlast a short trace is missing from it, while the others' traces have it.
-        seen, peer = {stage.name for stage in own.stages}, max(peers, key=lambda x: x.pipeline_time or 0)
-        slowest = max(peer.stages, key=lambda stage: stage.seconds, default=None)
-        if slowest and slowest.name not in seen and (peer.pipeline_time or 0) < late.seconds.mean() / 10:
-            return True
     if own and own.pipeline_time:
         # A trace from before this pipeline became slow says nothing of whether the others did too.
         others = [
@@ -125,9 +119,6 @@ def _has_the_slow_pipeline(evidence: Evidence, late: _Late) -> bool:
             for each in traces.values()
             if each and each.pipeline_time and (each.last_step >= span.first or own.last_step < span.first)
         ]
-        # A short trace can understate a slow pipeline, but it would understate an equally slow one alike.
-        if others and own.pipeline_time >= max(late.seconds.mean() / 10, 4 * np.median(others)):
-            return True
         if own.pipeline_time >= late.seconds.mean() / 2:
             if others:
                 return bool(np.median(others) < own.pipeline_time - late.seconds.mean() / 2)

@@ -99,14 +99,22 @@ def _check(found: types.Finding) -> str:
 def _bottleneck(found: types.Bottleneck, summary: Summary) -> tuple[str, str]:
     knows_all_ranks = max(found.punctual_ranks, 1) == summary.world_size
     text = f"{found.part}, {found.share:.0%} of the step"
+    if found.pipeline_share and found.part == "input":
+        text = f"input, which needs {found.pipeline_share:.0%} of the step for a batch"
     if found.includes_communication:
         text += ", with communication, which could not be told apart"
     if found.part == "communication" and not knows_all_ranks:
         text += ", which may be waiting for a rank whose steps are unknown"
     if found.name:
         text += f", where {found.name} takes longest"
-    if found.runner_up:
+    if found.pipeline_share and found.part == "input":
+        text += ". It runs beside the step on the same CPUs, so its cost shows as compute"
+    elif found.runner_up:
         text += "; then {}, {:.0%}".format(*found.runner_up)
+    if found.pipeline_share and found.part == "compute":
+        text += (
+            f". The input pipeline needs {found.pipeline_share:.0%} of the step, and would set the pace next"
+        )
     if found.waiting_rank is not None:
         text += f". {_WAITING.format(found.waiting_rank)}"
     elif found.punctual_ranks and found.part == "input" and knows_all_ranks:
