@@ -1,3 +1,5 @@
+import shlex
+
 import numpy as np
 import pytest
 
@@ -9,9 +11,9 @@ from tf_perfhooks.records import Step
 from tf_perfhooks.records.bookkeeping import RunHeader, SegmentInit
 
 
-def run(capsys, times, **options):
+def run(capsys, times, folder=None, **options):
     clock = Clock()
-    with Profiler(None, log_every=2, warmup_steps=2, clock=clock, world_size=2, **options) as profiler:
+    with Profiler(folder, log_every=2, warmup_steps=2, clock=clock, world_size=2, **options) as profiler:
         for index, _ in enumerate(profiler.steps([np.zeros(10)] * len(times))):
             clock.advance(times[index])
             profiler.log(loss=8 / (index + 1))
@@ -27,6 +29,38 @@ def test_a_line_has_the_loss_the_rate_since_the_last_line_and_the_time_left(caps
     ]
     assert lines[4].startswith("() average_images_per_second : 13.33 images/s")
     assert len(lines) == 5
+
+
+@pytest.mark.parametrize("folder", ["out", "my run's $HOME", "-x", "../beside"])
+@pytest.mark.parametrize("is_default", [True, False])
+def test_a_run_ends_with_its_throughput_and_a_command(capsys, tmp_path, monkeypatch, folder, is_default):
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    lines = run(capsys, [9, 9, 1, 3], folder, backends=None if is_default else [ProgressBackend()])
+    words, _, command = lines[-1].partition(": ")
+    assert words == "10.00 images/s. For details, run"
+    expected = {"-x": "./-x", "../beside": str(tmp_path / "beside")}.get(folder, folder)
+    assert shlex.split(command) == ["perfhooks", "summary", expected]
+
+
+@pytest.mark.filterwarnings("ignore:.*none was measured")
+def test_what_was_not_measured_is_not_printed(capsys, tmp_path):
+    lines = run(capsys, [9, 9], tmp_path)
+    assert "None" not in "".join(lines) and " steps : " in lines[-2]
+    assert lines[-1] == f"For details, run: perfhooks summary {tmp_path}"
+
+
+def test_beside_a_bar_the_summary_has_the_throughput_and_the_users_results(capsys):
+    logger = Fanout([ProgressBackend(1)])
+    logger.metadata("loss", {})
+    summary = {"average_images_per_second": 9.0, "step_time_p50": 0.1, "steps": 5, "loss": 0.5}
+    summary |= {"steal_percent_mean": 1.0, "steal_percent_peak": 2.0, "dice_mean": 0.75}
+    logger.log(*SegmentInit(progress_bar=True).to_record())
+    logger.log(*SegmentInit(mode="eval").to_record())  # a callback's own evaluation, in the middle of the bar
+    logger.log(*Step("eval", 0, 1, 1, {"loss": 1.0}, 4, 2.0).to_record("images", 1))
+    logger.log((), summary)
+    words = capsys.readouterr().out.split()[4:]
+    assert words == ["()", "average_images_per_second", ":", "9.0000", "dice_mean", ":", "0.7500"]
 
 
 def test_columns_line_up(capsys):
@@ -54,5 +88,7 @@ def test_a_learning_rate_is_readable_and_weights_are_no_columns(capsys, rate, te
 @pytest.mark.parametrize(("usable", "text"), [([2], "1 x B"), (None, "host has 3 x A"), ([], "")])
 def test_the_first_line_names_the_ranks_own_gpus(capsys, usable, text):
     hardware = {"cpu_info": {}, "gpu_info": {"name": ["A", "A", "B"], "usable": usable}}
-    Fanout([ProgressBackend()]).log(*RunHeader("id", 0, 1, None, hardware, [], {}, {}).to_record())
+    logger = Fanout([ProgressBackend()])
+    logger.log(*RunHeader("id", 0, 1, None, hardware, [], {}, {}).to_record())
+    logger.log(*SegmentInit().to_record())
     assert capsys.readouterr().out.partition("gpu :")[2].strip() == text

@@ -285,11 +285,30 @@ def test_histograms_of_the_weights(keras, callback, tmp_path):
     )
 
 
-def test_lines_start_on_their_own_beside_the_progress_bar(keras, callback, capsys):
-    dropout_model(keras).fit(*data(), batch_size=4, epochs=2, callbacks=[callback(backends=None)], verbose=1)
-    ours = [line for line in capsys.readouterr().out.split("\n") if "DLL " in line]
-    assert all(line.startswith("DLL ") and "\r" not in line for line in ours)
-    assert sum("progress" in line for line in ours) == 5
+@pytest.mark.parametrize("verbose", ["auto", 2])
+def test_beside_keras_progress_there_is_one_short_line_an_epoch(keras, callback, capsys, tmp_path, verbose):
+    model, options = dropout_model(keras), {"batch_size": 4, "verbose": verbose}
+    options["callbacks"] = [profiler := callback(backends=None, log_every=1)]
+    model.fit(*data(), epochs=2, validation_data=data(), **options)
+    model.evaluate(*data(), **options)
+    model.predict(data()[0], **options)
+    lines = (printed := capsys.readouterr().out).split("\n")
+    ours = [index for index, line in enumerate(lines) if "DLL " in line]
+    assert all(lines[index].startswith("DLL ") for index in ours)
+    assert [" ".join(lines[index].split()[4:6]) for index in ours] == [
+        "(0,) average_images_per_second",
+        "(1,) average_images_per_second",
+        "() average_images_per_second",
+        "() eval_average_images_per_second",
+        "() predict_average_images_per_second",
+    ]
+    assert max(len(lines[index]) for index in ours) <= 80
+    assert ours[-1] == len(lines) - 2  # the bar had ended before it
+    assert lines[ours[2] + 1].endswith(f"perfhooks summary {tmp_path}")
+    (tmp_path / "stdout.txt").write_text("\n".join(lines[: ours[2] + 2]))
+    throughput = read_log(tmp_path / "stdout.txt").summary()["throughput"]["value"]
+    assert throughput == pytest.approx(profiler.summary()["average_images_per_second"], abs=0.01)
+    assert printed.count("perfhooks summary") == 1
 
 
 def test_a_wrong_batch_size_is_warned_of_once(keras, callback):

@@ -1,10 +1,13 @@
-"""The profiler's stdout: a line every few steps, for a person to watch."""
+"""The profiler's stdout: a line every few steps, or every epoch beside Keras's own, for a person to watch."""
 
 from __future__ import annotations
 
-import sys
+import os
+import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Any
 
 from ..core.shortening import LINE_LIMIT, Shortener
@@ -16,7 +19,8 @@ from ..records.step import job_samples
 from .base import Backend, CopiedAsSettings, Verbosity
 from .stdout import STDOUT, print_line
 
-_QUIET_ENDINGS = ("_p90", "_p95", "_peak", "_mean", "measured_steps")
+_QUIET_ENDINGS = ("step_time_p90", "step_time_p95", "step_time_mean", "measured_steps")
+_TERMINAL_WIDTH = 80
 _TRAIN = RecordKind.TRAIN
 
 
@@ -28,6 +32,11 @@ class _Window:
         self.samples_key, self.time_key = self.prefix + keys.SAMPLES, self.prefix + keys.STEP_TIME
         self.steps = self.warmup_steps = self.measured_steps = 0
         self.samples = self.seconds = self.measured_seconds = 0.0
+
+    def throughput(self, summary: Mapping[str, Any]) -> dict[str, float]:
+        """The mode's one rate in a summary: steps where samples weren't counted, and none in warm-up."""
+        names = (self.prefix + keys.average_rate_key(unit) for unit in (self.segment.unit, "steps"))
+        return next(({name: summary[name]} for name in names if summary.get(name)), {})
 
     def line(self, step: Step) -> dict[str, object]:
         """The step's metrics, the rate since the line before, and how far the segment has come."""
@@ -65,10 +74,11 @@ class _Printer:
         self._shortener = Shortener("stdout")
 
     def print(self, timestamp: datetime, step: Any, data: Mapping[str, Any]) -> None:
-        if not data:
+        if not (data := {key: value for key, value in data.items() if value is not None}):
             return
         step_width = self.step_width if record_kind(step, data) is _TRAIN else 0
-        words = [f"DLL {timestamp.isoformat(' ', 'microseconds')} -", str(step).ljust(step_width)]
+        time = timestamp.isoformat(" ", "seconds" if self.is_beside_bar else "microseconds")
+        words = [f"DLL {time} -", str(step).ljust(step_width)]
         for metric, value in data.items():
             unit = self.units.get(metric, "s" if "step_time_" in metric else "")
             if type(value) is not float:
@@ -83,23 +93,29 @@ class _Printer:
             if len(text) > self._widths.get(metric, -1):  # room for one more digit, so columns seldom shift
                 self._widths[metric] = max(len(text) + 1, 3)
             words.append(f"{metric} : {text.rjust(self._widths[metric])} {unit}")
-        line = printable(" ".join(words))
+        line = " ".join(words)
+        if self.is_beside_bar and len(line) > _TERMINAL_WIDTH and unit.endswith("/s"):
+            line = line.removesuffix(unit)  # the rate's name has it too
+        self.say(line, step, data)
+
+    def say(self, line: str, step: Any = None, data: Mapping[str, Any] | None = None) -> None:
         if self._stderr:
-            print_to_stderr("\n" * self.is_beside_bar + line)
-            return
-        if self.is_beside_bar:  # Keras leaves the cursor at the end of its bar, and draws it again
-            line = ("\r\x1b[K" if sys.stdout.isatty() else "\n") + line
-        print_line(line, step, data)
+            print_to_stderr(printable(line))
+        else:
+            print_line(printable(line), step, data)
 
 
 class ProgressBackend(CopiedAsSettings, Backend):
     """Prints every `log_every`th step with the rate since the line before, and the summaries in short.
 
+    Where Keras shows its own progress, it prints only the throughput, after each epoch and at the end.
     It is the profiler's default. Put it in `backends=` to keep it beside others.
     """
 
     inline = True
-    _OPEN_STATE = ("_printer", "_windows", "_training", "_shown")
+    _OPEN_STATE = ("_printer", "_windows", "_training", "_outermost", "_header", "_shown")
+    #: The profiler sets this to its `out_dir`, for the command that ends a run.
+    log_folder: str | None = None
 
     def __init__(self, log_every: int = 10, *, stderr: bool = False) -> None:
         self._stderr = stderr
@@ -111,6 +127,9 @@ class ProgressBackend(CopiedAsSettings, Backend):
         self._printer = _Printer(self._stderr)
         self._windows: dict[str, _Window] = {}
         self._training: _Window | None = None
+        #: The segment that the next summary ends. Evaluations may run inside it.
+        self._outermost: _Window | None = None
+        self._header: RunHeader | None = None
         self._shown: Mapping[str, Any] = {}
 
     def metadata(
@@ -121,6 +140,8 @@ class ProgressBackend(CopiedAsSettings, Backend):
     def log(self, timestamp: datetime, elapsedtime: float, step: Any, data: Mapping[str, Any]) -> None:
         kind = record_kind(step, data)
         if window := self._training if kind is _TRAIN else self._windows.get(kind.value):
+            if self._printer.is_beside_bar:
+                return
             if keys.WARMUP in data:
                 window.warmup_steps += 1
             else:  # decoding every step would cost more than writing it
@@ -132,26 +153,44 @@ class ProgressBackend(CopiedAsSettings, Backend):
         elif kind in (RecordKind.PARAMETERS, RecordKind.BOOKKEEPING):
             record = read_bookkeeping(data)
             if isinstance(record, SegmentInit):
-                self._start_segment(record)
+                self._start_segment(timestamp, record)
             elif isinstance(record, RunHeader):
-                self._printer.print(timestamp, step, _introduction(record))
+                self._header = record
         elif kind is RecordKind.SUMMARY:
-            self._printer.is_beside_bar = False
-            news = {key: value for key, value in data.items() if self._is_news(key, value)}
-            self._printer.print(timestamp, step, self._in_short(news))
-            self._shown = data
+            self._print_summary(timestamp, data)
+        elif kind is RecordKind.EPOCH and self._printer.is_beside_bar and self._training:
+            self._printer.print(timestamp, step, self._training.throughput(data) or {keys.WARMUP: True})
         elif kind not in (RecordKind.SYSTEM, RecordKind.HISTOGRAM):
             self._printer.print(timestamp, step, self._in_short(data))
 
     def flush(self) -> None:
+        self._outermost = None  # a segment that an exception has ended gets no summary, only this
         STDOUT.flush()
 
-    def _start_segment(self, segment: SegmentInit) -> None:
+    def _start_segment(self, timestamp: datetime, segment: SegmentInit) -> None:
         self._windows[segment.mode] = window = _Window(segment)
-        self._printer.is_beside_bar = segment.progress_bar
+        if segment.mode == keys.TRAIN or not (self._training and self._outermost is self._training):
+            self._outermost, self._printer.is_beside_bar = window, segment.progress_bar
+        header, self._header = self._header, None
+        if header and not self._printer.is_beside_bar:
+            self._printer.print(timestamp, keys.PARAMETER, _introduction(header))
         if segment.mode == keys.TRAIN:
             self._training, self._shown = window, {}
             self._printer.step_width = len(str((0, segment.total_steps or 9999)))
+
+    def _print_summary(self, timestamp: datetime, summary: Mapping[str, Any]) -> None:
+        printer, ended, self._outermost = self._printer, self._outermost, None
+        throughput = ended.throughput(summary) if ended else {}
+        news = {key: value for key, value in self._in_short(summary).items() if self._is_news(key, value)}
+        if printer.is_beside_bar:  # Keras has shown the metrics, which leaves the user's own results
+            shown = {"world_size", *printer.units, *(p + "steps" for p in keys.PREFIXES.values())}
+            news = throughput | {k: v for k, v in news.items() if k not in shown and "step_time_" not in k}
+        printer.print(timestamp, (), news)
+        # An evaluation after training, or a `predict` in a loop, would only repeat the command.
+        if ended and self.log_folder and (ended is self._training or not self._shown):
+            speed = "".join(f"{value:.2f} {printer.units.get(key)}. " for key, value in throughput.items())
+            printer.say(f"{speed}For details, run: perfhooks summary {_for_the_shell(self.log_folder)}")
+        self._shown, printer.is_beside_bar = summary, False
 
     def _is_news(self, key: str, value: Any) -> bool:
         """A summary repeats earlier ones, and holds the modes that other profilers of the run have shown."""
@@ -168,11 +207,19 @@ class ProgressBackend(CopiedAsSettings, Backend):
             for window in self._windows.values()
             if data.get(window.prefix + keys.average_rate_key(window.segment.unit))
         }
-        return {key: value for key, value in data.items() if key not in spare and not _is_detail(key)}
+        return {key: value for key, value in data.items() if key not in spare and not _is_detail(key, data)}
 
 
-def _is_detail(key: str) -> bool:
-    return key.endswith(_QUIET_ENDINGS) and (key.startswith(("cpu_", "memory_", "gpu")) or "step" in key)
+def _for_the_shell(folder: str) -> str:
+    with suppress(OSError, ValueError):  # it is not under the working directory
+        folder = str(Path(folder).relative_to(os.getcwd()))
+    return shlex.quote(f"./{folder}" if folder.startswith("-") else folder)
+
+
+def _is_detail(key: str, summary: Mapping[str, Any]) -> bool:
+    name, _, ending = key.rpartition("_")
+    is_system_figure = ending in ("mean", "peak") and f"{name}_mean" in summary and f"{name}_peak" in summary
+    return is_system_figure or key.endswith(_QUIET_ENDINGS)
 
 
 def _gpus(info: Mapping[str, Any]) -> str | None:

@@ -11,6 +11,7 @@ from ..backends.background import Background
 from ..backends.base import Verbosity
 from ..backends.fanout import Fanout
 from ..backends.json_stream import JSONStreamBackend
+from ..backends.progress import ProgressBackend
 from ..core.errors import WrongArgument, warn
 from ..core.lifecycle import at_exit
 from ..core.outbox import finish_writing
@@ -107,15 +108,21 @@ class Outputs:
 
     def _chiefs(self) -> list[Any]:
         if self._backends is None:
-            return [self._default]
+            return self._told_of_folder([self._default])
         if self._others is None:
-            self._given = self._construct(self._backends)
+            self._given = self._told_of_folder(self._construct(self._backends))
             self._others = [
                 each if getattr(each, "inline", False) else Background(each) for each in self._given
             ]
             _unclosed.update(zip(map(id, self._given), self._others))
             at_exit(_close_backends)
         return self._others
+
+    def _told_of_folder(self, backends: list[Any]) -> list[Any]:
+        for backend in backends:
+            if isinstance(backend, ProgressBackend):
+                backend.log_folder = os.fspath(self._folder) if self._folder else None
+        return backends
 
     def _construct(self, backends: Backends) -> list[Any]:
         try:

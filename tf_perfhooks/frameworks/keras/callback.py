@@ -71,6 +71,7 @@ class ProfilerCallback(Attachment):
         self._fit_params: Mapping[str, Any] = {}
         self._epoch_logs: Logs = None
         self._ends_epochs_last = False
+        self._ends_last: set[str] = set()
 
     def set_model(self, model: Any) -> None:
         self.model = model
@@ -91,10 +92,12 @@ class ProfilerCallback(Attachment):
         self._end(keys.TRAIN)
 
     def on_test_end(self, logs: Logs = None) -> None:
-        self._end(keys.EVAL)
+        if keys.EVAL not in self._ends_last:
+            self._end(keys.EVAL)
 
     def on_predict_end(self, logs: Logs = None) -> None:
-        self._end(keys.PREDICT)
+        if keys.PREDICT not in self._ends_last:
+            self._end(keys.PREDICT)
 
     @guarded
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
@@ -154,6 +157,7 @@ class ProfilerCallback(Attachment):
             raise WrongArgument(error) from None
         if stale := self._calls.pop(mode, None):  # Keras reports neither an exception nor an elastic resize
             stale.detach()
+        self._ends_last.discard(mode)
         known = weakref.ref(model)
         is_validation = mode != keys.TRAIN and _is_running("fit", known, thread)
         steps = None if is_validation else self.params.get("steps")
@@ -167,7 +171,7 @@ class ProfilerCallback(Attachment):
             total_steps=steps,
             workers=workers,
             batch_shares=(1 / workers, replicas),
-            progress_bar=self.params.get("verbose") in (1, "auto"),
+            progress_bar=bool(self.params.get("verbose")),
             is_warm=model in _last_functions and _last_functions[model]() is function,
             is_running=partial(_is_running, _METHODS[mode], known, thread) if is_called_by_keras else None,
         )
@@ -184,9 +188,11 @@ class ProfilerCallback(Attachment):
             private.keep_batches_in_order(callback_list)
         if mode == keys.TRAIN:
             self._fit_params, self._ends_epochs_last = self.params, bool(callback_lists)
-            for callback_list in callback_lists[-1:]:
-                self._end_epochs_after(callback_list)
+            for callback_list in callback_lists[-1:]:  # later callbacks may still add to an epoch's logs
+                _call_after(callback_list, "on_epoch_end", self._end_epoch)
             nested_calls.watch_during(call)
+        elif spec.progress_bar and is_called_by_keras and not is_validation and callback_lists:
+            self._end_after(callback_lists[-1], mode)
         call.attach(runs_ahead=any(private.runs_ahead_of_the_device(each, self) for each in callback_lists))
         if mode == keys.TRAIN:
             call.watch_between_steps(callback_lists[-1] if callback_lists else None)
@@ -199,17 +205,11 @@ class ProfilerCallback(Attachment):
             if mode == keys.TRAIN and (function := getattr(call.model, "train_function", None)):
                 _last_functions[call.model] = weakref.ref(function)
 
-    def _end_epochs_after(self, callback_list: Any) -> None:
-        """The callbacks after this one may still add to an epoch's logs."""
-        end_epoch = callback_list.on_epoch_end
-
-        def end_epoch_and_record(*arguments: Any, **keywords: Any) -> None:
-            try:
-                end_epoch(*arguments, **keywords)
-            finally:
-                self._end_epoch()
-
-        callback_list.on_epoch_end = end_epoch_and_record
+    def _end_after(self, callback_list: Any, mode: str) -> None:
+        """Keras's progress bar is the last callback, and the summary must wait for the end of its line."""
+        method = "on_test_end" if mode == keys.EVAL else "on_predict_end"
+        _call_after(callback_list, method, partial(self._end, mode))
+        self._ends_last.add(mode)
 
     @guarded
     def _end_epoch(self) -> None:
@@ -238,6 +238,19 @@ class ProfilerCallback(Attachment):
             steps = call.finish_execution(batch, logs or {})
             if self._engine.settings.histograms_every:
                 self._engine.log_histograms(call.segment, steps, partial(_weights, call.model))
+
+
+def _call_after(callback_list: Any, method: str, function: Callable[[], None]) -> None:
+    """Calls `function` each time that all of the list's callbacks have had `method` called."""
+    call_all = getattr(callback_list, method)
+
+    def call_all_and_function(*arguments: Any, **keywords: Any) -> None:
+        try:
+            call_all(*arguments, **keywords)
+        finally:
+            function()
+
+    setattr(callback_list, method, call_all_and_function)
 
 
 def _is_running(method: str, model: weakref.ref[Any], thread: int) -> bool:
