@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, redirect_stdout
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -19,6 +20,12 @@ import numpy as np
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 REPORT = sys.stdout
+#: Settings that each leave out one more piece of the work, to show what it costs.
+LESS = {
+    "without stdout": {"backends": []},
+    "nor the file": {"backends": [], "out_dir": None},
+    "nor the breakdown": {"backends": [], "out_dir": None, "breakdown": False},
+}
 
 
 def take_turns(variants, rounds):
@@ -49,6 +56,8 @@ def report(title, times, target=None):
         f"{title}: a bare step takes {median(bare) * 1e6:,.0f} us, and ours adds {ours * 1e6:.1f}",
         file=REPORT,
     )
+    for name in [name for name in LESS if name in added]:
+        print(f"  {name}: {added.pop(name) * 1e6:.1f}", file=REPORT)
     for name, seconds in added.items():
         goal = f" (target: at most {target})" if target else ""
         print(
@@ -77,8 +86,8 @@ def hook(folder):
 
     v1 = tf.compat.v1
 
-    def ours(losses):
-        return [ProfilerHook(folder, metrics=losses)]
+    def ours(losses, **options):
+        return [ProfilerHook(**{"out_dir": tempfile.mkdtemp(dir=folder), **options}, metrics=losses)]
 
     def built_in(losses):
         return [v1.train.LoggingTensorHook(losses, every_n_iter=1), v1.train.StepCounterHook()]
@@ -86,6 +95,7 @@ def hook(folder):
     with ExitStack() as sessions:
         variants = {}
         makers = {"bare": lambda losses: [], "ours": ours, "built in": built_in}
+        makers |= {name: partial(ours, **options) for name, options in LESS.items()}
         for name, hooks in makers.items():
             with tf.Graph().as_default():
                 batches = (
@@ -103,7 +113,7 @@ def hook(folder):
         silent = variants.pop("built in")
         variants["LoggingTensorHook with StepCounterHook"] = at_level(tf.get_logger(), "INFO", silent)
         variants["The same pair, printing nothing,"] = at_level(tf.get_logger(), "ERROR", silent)
-        report(f"Hook, TensorFlow {tf.__version__}", take_turns(variants, 150), "1/3")
+        report(f"Hook, TensorFlow {tf.__version__}", take_turns(variants, 80), "1/3")
 
 
 def fitting(keras, model, data, callbacks, steps, skipped):
@@ -142,12 +152,14 @@ def callback(folder):
             keras.callbacks.TensorBoard(f"{folder}/events", update_freq=1, write_graph=False)
         ],
     }
+    for name, options in LESS.items():
+        callbacks[name] = [ProfilerCallback(**{"out_dir": tempfile.mkdtemp(dir=folder), **options})]
     variants = {}
     for name, given in callbacks.items():
         model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
         model.compile(keras.optimizers.SGD(1e-4), "mse")
         variants[name] = fitting(keras, model, data, given, 200, 25)
-    report(f"Callback, Keras {keras.__version__}", take_turns(variants, 25), "0.1")
+    report(f"Callback, Keras {keras.__version__}", take_turns(variants, 16), "0.1")
 
 
 def on_and_off(title, folder, build, rounds, target, **options):
@@ -216,7 +228,7 @@ def unet(folder):
         return [spec.train_op, spec.loss]
 
     metrics = {name: f"{name}:0" for name in ("cross_entropy_loss", "dice_loss")}
-    for title, arguments, rounds in ("UNet example", [], 400), ("A smaller UNet", ["--size", "24"], 1000):
+    for title, arguments, rounds in ("UNet example", [], 300), ("A smaller UNet", ["--size", "32"], 600):
         sys.argv[1:] = arguments
         options = parse("")
         on_and_off(title, folder, build, rounds, 0.5, metrics=metrics)
