@@ -11,8 +11,8 @@ from ..analysis.presentation.formatting import Grid, cell
 from ..bench.sweep import Sweep
 from ..logs.results import Results, VariantResult, value_of
 from .extract import metrics_option, read_spec
-from .output import console, table
 from .sweeps import run_sweep, sweep_options
+from .tables import show
 
 # The results files have these too. The table keeps to what fits a terminal.
 _UNLISTED = ("input_share", "compute_share", "host_share")
@@ -35,6 +35,7 @@ def command(spec: str, names: tuple[str, ...], metric_files: tuple[str, ...], **
 
 def _show(results: Results) -> None:
     """A table for each benchmark, whose variants have the same metrics."""
+    grids = []
     for name, group in groupby(results.variants, lambda variant: variant.benchmark):
         members = list(group)
         keys, labels = list(members[0].parameters), [tuple(v.parameters.values()) for v in members]
@@ -42,7 +43,8 @@ def _show(results: Results) -> None:
             keys, labels = ["variant"], [(v.name,) for v in members]
         metrics = list(dict.fromkeys(key for v in members for key in v.results if key not in _UNLISTED))
         rows = [(*row, v.status, *(_result(v, key) for key in metrics)) for row, v in zip(labels, members)]
-        console().print(table(Grid(name, (*keys, "status", *metrics), rows, len(keys) + 1)))
+        grids.append(Grid(name, (*keys, "status", *metrics), rows, len(keys) + 1))
+    show([], grids)
 
 
 def _result(variant: VariantResult, metric: str) -> str:

@@ -15,7 +15,8 @@ from ..analysis.collectives import summary_of_traffic
 from ..analysis.presentation import collectives_text
 from ..core.errors import InputError
 from ..logs.collectives import comm_file, read_collectives
-from .output import console, json_option, print_json, table
+from .output import console, json_option, print_json
+from .tables import show
 
 
 @click.command()
@@ -47,7 +48,11 @@ def command(
             click.echo(note, err=True)
     else:
         for block in collectives_text.blocks(summary):
-            console().print(block if isinstance(block, str) else table(block))
+            if isinstance(block, str):
+                console().print(block)
+            else:
+                show([], [block])
+                click.echo()
 
 
 @contextmanager

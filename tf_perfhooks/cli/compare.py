@@ -12,7 +12,7 @@ from ..analysis.compare.paths import comparison_of
 from ..analysis.presentation import comparison_text
 from ..logs.table import number
 from .output import json_option, print_json
-from .summary import show
+from .tables import show
 
 
 def _fraction(context: click.Context, option: click.Parameter, text: str) -> float:

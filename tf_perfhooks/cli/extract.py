@@ -8,7 +8,8 @@ from ..analysis.presentation.formatting import Grid
 from ..bench.extraction import Extraction, extract
 from ..bench.metrics.custom import load_metrics
 from ..bench.spec import Spec, load_spec
-from .output import console, json_option, print_json, say, table
+from .output import json_option, print_json, say
+from .tables import show
 
 metrics_option = click.option(
     "--custom-metrics",
@@ -62,13 +63,13 @@ def command(
 
 
 def _show(found: Extraction) -> None:
-    out = console()
     headers = ("metric", "reduction", "value", "matches", "dropped", "worst skipped", "scaled by")
     rows = [
         (name, m.reduction, m.value, m.matches, m.dropped, m.worst_skipped, m.scaled_by)
         for name, m in found.metrics.items()
     ]
-    out.print(table(Grid("", headers, rows, 2)))
+    grids = [Grid("", headers, rows, 2)]
     if any(len(instances) > 1 for instances in found.phases.values()):
         times = [(name, *item) for name, instances in found.phases.items() for item in instances.items()]
-        out.print(table(Grid("", ("phase", "instance", "seconds"), times, 2)))
+        grids.append(Grid("", ("phase", "instance", "seconds"), times, 2))
+    show([], grids)

@@ -8,7 +8,8 @@ from ..analysis.listing import list_runs, runs_under
 from ..analysis.presentation import listing_text
 from ..core.terminal import printable
 from .output import json_option, print_json
-from .summary import show, warn
+from .summary import warn
+from .tables import show
 
 
 @click.command()

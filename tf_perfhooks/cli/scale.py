@@ -10,8 +10,8 @@ from ..analysis.presentation.formatting import Grid, percent
 from ..bench.scaling import ScalingSweep, scaling_variants
 from ..core.errors import InputError
 from ..logs.results import Results
-from .output import console, table
 from .sweeps import run_sweep, sweep_options
+from .tables import show
 
 
 class _Command(click.Command):
@@ -76,7 +76,7 @@ def _show(results: Results) -> None:
         )
         for size in sizes
     ]
-    console().print(table(Grid("", headers, rows, 0)))
+    show([], [Grid("", headers, rows, 0)])
     if results.planned.repeats == 1 and len(sizes) > 1:
         click.echo(
             "With one run a size, an interval leaves out how runs differ. Use --repeats 3 to include that."
