@@ -33,6 +33,7 @@ def test_a_url_or_a_verbosity_in_place_of_the_path_is_refused(make):
 @pytest.mark.parametrize(
     ("module", "make", "extra"),
     [
+        ("mlflow", backends.MLflowBackend, "mlflow"),
         ("wandb", backends.WandbBackend, "wandb"),
         ("google_crc32c", lambda: backends.TensorBoardBackend("out"), "tensorboard"),
     ],

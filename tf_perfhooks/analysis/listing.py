@@ -13,10 +13,10 @@ from typing import Callable
 from msgspec import Struct
 
 from ..core.errors import InputError
+from ..core.values import flattened
 from ..logs.formats import NotALog
 from ..logs.reading import log_files, read_runs
 from ..logs.run import RunLog
-from .presentation.formatting import flattened
 from .summary import summary_of
 from .summary_types import Throughput
 

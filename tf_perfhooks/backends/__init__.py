@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .csv_files import CSVBackend as CSVBackend
     from .every_nth import EveryNth as EveryNth
     from .json_stream import JSONStreamBackend as JSONStreamBackend
+    from .mlflow_run import MLflowBackend as MLflowBackend
     from .progress import ProgressBackend as ProgressBackend
     from .python_logging import LoggingBackend as LoggingBackend
     from .stdout import StdOutBackend as StdOutBackend
@@ -26,6 +27,7 @@ _HOMES = {
     "EveryNth": ".every_nth",
     "JSONStreamBackend": ".json_stream",
     "LoggingBackend": ".python_logging",
+    "MLflowBackend": ".mlflow_run",
     "ProgressBackend": ".progress",
     "StdOutBackend": ".stdout",
     "TensorBoardBackend": ".tensorboard_events",

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import threading
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
-from typing import Any
+from functools import partial
+from typing import Any, Callable
 
 from ..core.errors import Warnings
 from ..core.lifecycle import exit_first
@@ -23,7 +26,9 @@ class Background(CopiedAsSettings, Wrapper):
     """
 
     inline = True
-    _OPEN_STATE = ("_outbox",)
+    _OPEN_STATE: tuple[str, ...] = ("_outbox",)
+    #: The topic of the warning for a call that raises. A call that hangs has the topic "slow".
+    _FAILURE_TOPIC = "failure"
 
     def __init__(self, backend: Any, capacity: int = 50_000, patience: float = 10.0) -> None:
         if not capacity >= 1 or not patience > 0:
@@ -33,7 +38,9 @@ class Background(CopiedAsSettings, Wrapper):
         self._reset()
 
     def _reset(self) -> None:
-        self._outbox = outbox = RecordOutbox(_Calls(self.backend))
+        warnings = Warnings()
+        calls = _Calls(self.backend, partial(warnings.once, self._FAILURE_TOPIC))
+        self._outbox = outbox = RecordOutbox(calls, warnings)
         outbox.capacity, outbox.patience, outbox.writes_through = self._capacity, self._patience, False
         outbox.idle_seconds = 60  # long enough for a client that keeps its connection in a thread-local
         exit_first()
@@ -59,11 +66,38 @@ class Background(CopiedAsSettings, Wrapper):
         self._outbox.close()
 
 
+class RunBackend(Background):
+    """Writes to a run of an experiment tracker, which has to be finished before the process ends."""
+
+    def log(self, timestamp: datetime, elapsedtime: float, step: Any, data: Mapping[str, Any]) -> None:
+        _unfinished.add(self)
+        super().log(timestamp, elapsedtime, step, data)
+
+    def close(self) -> None:
+        super().close()
+        _unfinished.discard(self)
+
+
+#: Kept until they are closed, so that exit finishes their runs.
+_unfinished: set[RunBackend] = set()
+
+
+def _flush_unfinished() -> None:
+    for backend in list(_unfinished):
+        backend.flush()
+
+
+# A short program can end while the run is still starting. This hook comes before all of `atexit`'s,
+# of which the client's would shut it down halfway.
+with suppress(RuntimeError):  # the process is exiting already
+    threading._register_atexit(_flush_unfinished)  # type: ignore[attr-defined]
+
+
 class _Calls(Sink[Call]):
     """A call that raises is not tried again."""
 
-    def __init__(self, backend: Any) -> None:
-        self._backend, self._warnings = backend, Warnings()
+    def __init__(self, backend: Any, warn_once: Callable[[str], None]) -> None:
+        self._backend, self._warn_once = backend, warn_once
         while isinstance(backend, Wrapper):
             backend = backend.backend
         self.name = type(backend).__name__
@@ -82,4 +116,4 @@ class _Calls(Sink[Call]):
         try:
             call_if_present(self._backend, method, *arguments)
         except BaseException as error:
-            self._warnings.once("failure", failure(self.name, error))
+            self._warn_once(failure(self.name, error))

@@ -5,22 +5,19 @@ from __future__ import annotations
 import inspect
 import os
 import ssl
-import sys
-import threading
 import urllib.error
 import urllib.request
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import datetime
 from http.client import HTTPException
 from typing import Any
 
 from ..core.errors import import_extra, warn
-from ..core.lifecycle import exit_first
+from ..core.lifecycle import exit_first, has_crashed
 from ..core.masking import mask_text
 from ..core.values import to_builtin
 from ..records.kinds import RecordKind, record_kind
-from .background import Background
+from .background import RunBackend
 from .base import Backend, CopiedAsSettings, Verbosity
 from .steps import STEP_AXIS, Axes
 
@@ -29,34 +26,11 @@ _CONNECT_SECONDS = 5
 _SETTINGS = {"x_disable_meta": True, "console": "off", "init_timeout": 30}
 
 
-class WandbBackend(Background):
+class WandbBackend(RunBackend):
     """Joins the run that the program has started, or else starts one with `wandb.init(**init)`."""
 
     def __init__(self, verbosity: int = Verbosity.VERBOSE, **init: Any) -> None:
         super().__init__(WandbWriter(verbosity, init), patience=60)
-
-    def log(self, timestamp: datetime, elapsedtime: float, step: Any, data: Mapping[str, Any]) -> None:
-        _unfinished.add(self)
-        super().log(timestamp, elapsedtime, step, data)
-
-    def close(self) -> None:
-        super().close()
-        _unfinished.discard(self)
-
-
-#: Kept until they are closed, so that exit finishes their runs.
-_unfinished: set[WandbBackend] = set()
-
-
-def _flush_unfinished() -> None:
-    for backend in list(_unfinished):
-        backend.flush()
-
-
-# A short program can end while the run is still starting. This hook comes before all of `atexit`'s,
-# of which the client's would shut it down halfway.
-with suppress(RuntimeError):  # the process is exiting already
-    threading._register_atexit(_flush_unfinished)  # type: ignore[attr-defined]
 
 
 class WandbWriter(CopiedAsSettings, Backend):
@@ -98,8 +72,7 @@ class WandbWriter(CopiedAsSettings, Backend):
         """Finishes a run that this process's backend started. One that it joined is the program's."""
         run, started_by, self._run, self._started_by = self._run, self._started_by, None, None
         if started_by == os.getpid():
-            has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
-            run.finish(exit_code=int(has_crashed))
+            run.finish(exit_code=int(has_crashed()))
 
     def _plot(self, run: Any, axis: str, position: int, values: Mapping[str, Any]) -> None:
         """Plots against an axis of our own: W&B drops a row whose `step=` is behind any that it has seen."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
-from ..presentation.formatting import flattened
+from ...core.values import flattened
 from ..summary_types import Summary
 
 

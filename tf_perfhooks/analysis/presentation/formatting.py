@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ...core.terminal import printable
@@ -59,15 +59,3 @@ def ranks_text(ranks: Sequence[int]) -> str:
 
 def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[:most]}..."
-
-
-def flattened(values: Mapping[str, object], prefix: str = "") -> dict[str, object]:
-    """Nested mappings, and lists of them, under dotted names."""
-    flat: dict[str, object] = {}
-    for key, value in values.items():
-        if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
-            value = dict(enumerate(value))
-        flat.update(
-            flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-        )
-    return flat

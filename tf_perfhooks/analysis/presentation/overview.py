@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from msgspec.structs import astuple
 
+from ...core.values import flattened
 from ...records import keys
 from ..figures.breakdown import known_parts
 from ..figures.metrics import is_summary_key
 from ..figures.wall_time import PROFILER
 from ..summary_types import Cost, RankFigures, Summary, Throughput, ValidationValue
 from . import finding_text, goodput_text, incident_text
-from .formatting import Grid, cell, count, duration, figure, flattened, listed, percent, size
+from .formatting import Grid, cell, count, duration, figure, listed, percent, size
 
 _SHOWN_RANKS = 16
 _SHOWN_METRICS = 4

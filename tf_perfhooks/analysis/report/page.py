@@ -14,7 +14,7 @@ import numpy as np
 
 from ...core.errors import import_extra
 from ...core.terminal import printable
-from ...core.values import to_strict_json
+from ...core.values import flattened, to_strict_json
 from ...logs.results import Results, read_results
 from ..compare.repeats import find_repeats, variant_repeats
 from ..presentation import finding_text, formatting, incident_text, overview
@@ -95,7 +95,7 @@ class Report:
         return f"<p>Not drawn: {_text(formatting.listed(names))}.</p>" if names else ""
 
     def _setup(self, group: str) -> Grid:
-        columns = [formatting.flattened(getattr(each.summary, group)) for each in self.subjects]
+        columns = [flattened(getattr(each.summary, group)) for each in self.subjects]
         names = dict.fromkeys(key for column in columns for key, value in column.items() if value is not None)
         rows = [[key, *(str(column[key]) if key in column else None for column in columns)] for key in names]
         several = any(len(each.summary.ranks) > 1 for each in self.subjects)
