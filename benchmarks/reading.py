@@ -1,6 +1,6 @@
-"""How fast a log becomes a summary, against a `json.loads` loop into columns.
+"""How fast a log becomes a summary, against standard-library loops into columns, and how long commands take.
 
-python benchmarks/reading.py            a million records, and the command on a small log
+python benchmarks/reading.py            about two minutes
 python benchmarks/reading.py --scale    also 10 million steps and 512 ranks, which take 5 GB of disk
 """
 
@@ -9,13 +9,17 @@ from __future__ import annotations
 import argparse
 import json
 import random
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
+
+from tf_perfhooks.records.keys import log_file_name
 
 BASELINE = """
 import json
@@ -31,6 +35,37 @@ def work(path):
                 for key, value in record["data"].items():
                     columns[key].append(value)
     return len(columns["step"])
+"""
+STDOUT_BASELINE = r"""
+import re
+from collections import defaultdict
+
+RECORD = re.compile(r"DLL (\S+ \S+) - \((\d+), (\d+)\) (.*)")
+PAIR = re.compile(r"(\S+) : (\S+)")
+
+def work(path):
+    columns = defaultdict(list)
+    with open(path) as file:
+        for line in file:
+            if match := RECORD.search(line):
+                columns["step"].append(int(match[3]))
+                for key, value in PAIR.findall(match[4]):
+                    columns[key].append(float(value))
+    return len(columns["step"])
+"""
+NVLOG_BASELINE = r"""
+import re
+from collections import defaultdict
+
+RECORD = re.compile(r':::NVLOGv\S+ \S+ (\S+) \(\S+\) (\w+): "?([^"\n]*)')
+
+def work(path):
+    columns = defaultdict(list)
+    with open(path) as file:
+        for line in file:
+            if match := RECORD.search(line):
+                columns[match[2]].append(float(match[3]))
+    return len(columns["iteration"])
 """
 PRODUCT = """
 import tf_perfhooks.analysis.summary
@@ -78,9 +113,38 @@ def four_floats(rng: random.Random) -> dict[str, float]:
     return {key: rng.random() for key in ("loss", "dice_loss", "total_loss", "images_per_second")}
 
 
-def write(path: Path, steps: int, own: bool, rank: int = 0, ranks: int = 1) -> Path:
-    rng = random.Random(rank)
-    data = [json.dumps((profiler_step if own else four_floats)(rng)) for _ in range(min(DISTINCT, steps))]
+def sometimes_null(rng: random.Random) -> dict[str, float | None]:
+    return {**profiler_step(rng), **{f"dice_{n}": rng.choice((rng.random(), None)) for n in range(12)}}
+
+
+def varying_keys(rng: random.Random) -> dict[str, float]:
+    return {**profiler_step(rng), **{f"loss_{n}": rng.random() for n in sorted(rng.sample(range(24), 4))}}
+
+
+def write_stdout(path: Path, steps: int, tag: str = "") -> Path:
+    rng = random.Random(0)
+    with path.open("w") as file:
+        for step in range(steps):
+            date = datetime.fromtimestamp(START + step * 0.043).isoformat(" ", "microseconds")
+            pairs = "".join(f" {key} : {value} " for key, value in four_floats(rng).items())
+            file.write(f"{tag}DLL {date} - (0, {step}){pairs}\n")
+            if not step % 20:
+                file.write(f"{tag}INFO:tensorflow:global_step/sec: {rng.gauss(23, 1):.4f}\n")
+    return path
+
+
+def write_nvlog(path: Path, steps: int) -> Path:
+    rng = random.Random(0)
+    with path.open("w") as file:
+        for step in range(steps):
+            for key, value in {"iteration": step, **four_floats(rng)}.items():
+                file.write(f':::NVLOGv0.3.1 UNet {START + step * 0.043:.9f} (hook.py:71) {key}: "{value}"\n')
+    return path
+
+
+def write(path: Path, steps: int, make=profiler_step, rank: int = 0, ranks: int = 1) -> Path:
+    rng, own = random.Random(rank), make is not four_floats
+    data = [json.dumps(make(rng)) for _ in range(min(DISTINCT, steps))]
     path.parent.mkdir(exist_ok=True)
     with path.open("w") as file:
         if own:
@@ -109,41 +173,36 @@ def medians(rows: list[tuple[float, ...]]) -> list[float]:
     return [statistics.median(column) for column in zip(*rows)]
 
 
-def against_baseline(name: str, path: Path, steps: int, rounds: int) -> None:
-    pairs = [(timed(BASELINE, path, steps), timed(PRODUCT, path, steps)) for _ in range(rounds)]
+def against(name: str, baseline: str, path: Path, steps: int, rounds: int) -> None:
+    pairs = [(timed(baseline, path, steps), timed(PRODUCT, path, steps)) for _ in range(rounds)]
     theirs, ours = (medians(list(side)) for side in zip(*pairs))
     wall, cpu = medians([(base[0] / new[0], base[1] / new[1]) for base, new in pairs])
-    print(
-        f"{steps:,} {name}: {ours[0]:.2f} s and {ours[2]:.0f} MB, against {theirs[0]:.2f} s and "
-        f"{theirs[2]:.0f} MB for json.loads: {wall:.2f} times as fast, {cpu:.2f} by CPU time "
-        "(target: 3, under 300 MB)"
-    )
+    sides = "".join(f"{side[0]:7.2f} s{side[2]:5.0f} MB" for side in (ours, theirs))
+    print(f"{f'{steps:,} {name}':50}{sides}{wall:7.2f}x{cpu:7.2f}x", flush=True)
     path.unlink()
 
 
-def command(folder: Path, rounds: int) -> None:
-    seconds = []
-    for _ in range(rounds):
+def write_job(folder: Path, ranks: int, steps: int) -> Path:
+    for rank in range(ranks):
+        write(folder / log_file_name(rank), steps, profiler_step, rank, ranks)
+    return folder
+
+
+def commands(folder: Path, ranks: int, steps: int) -> None:
+    """Wall seconds of whole processes. `compare` reads two such folders."""
+    out, seconds = write_job(folder / "out", ranks, steps), []
+    other, page = shutil.copytree(out, folder / "other"), folder / "report.html"
+    for words in (["summary"], ["runs"], ["report", "-o", page], ["compare", other]):
         start = time.perf_counter()
-        subprocess.run(
-            [sys.executable, "-m", "tf_perfhooks", "summary", folder], check=True, capture_output=True
-        )
+        subprocess.run([sys.executable, "-m", "tf_perfhooks", *words, out], check=True, capture_output=True)
         seconds.append(time.perf_counter() - start)
-    print(f"perfhooks summary on 200 steps: {statistics.median(seconds):.3f} s (target: 0.4 s)")
+    print(f"{f'{ranks} x {steps:,} steps':26}" + "".join(f"{each:8.2f} s" for each in seconds), flush=True)
 
 
 def growth(folder: Path, sizes: list[tuple[int, int]]) -> None:
     for ranks, steps in sizes:
         with tempfile.TemporaryDirectory(dir=folder) as out:
-            for rank in range(ranks):
-                write(
-                    Path(out, f"dllogger.rank{rank}.json" if rank else "dllogger.json"),
-                    steps,
-                    True,
-                    rank,
-                    ranks,
-                )
-            _, cpu, peak = timed(PRODUCT, Path(out), steps)
+            _, cpu, peak = timed(PRODUCT, write_job(Path(out), ranks, steps), steps)
         records = ranks * steps
         print(
             f"{ranks} x {steps:,} steps: {cpu:.2f} s of CPU and {peak:.0f} MB, "
@@ -156,18 +215,29 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--records", type=int, default=1_000_000)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--scale", action="store_true")
     options = parser.parse_args()
+    many, fewer = options.records, options.records * 3 // 10
+    rows = [
+        ("profiler steps", BASELINE, write, many),
+        ("records of four floats", BASELINE, partial(write, make=four_floats), many),
+        ("steps with 12 metrics that may be null", BASELINE, partial(write, make=sometimes_null), fewer),
+        ("steps with 4 of 24 metrics each", BASELINE, partial(write, make=varying_keys), fewer),
+        ("steps on stdout", STDOUT_BASELINE, write_stdout, fewer),
+        ("steps on horovodrun's stdout", STDOUT_BASELINE, partial(write_stdout, tag="[0]<stdout>:"), fewer),
+        ("steps of five NVLOG lines", NVLOG_BASELINE, write_nvlog, fewer),
+    ]
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for title, own in (("profiler steps", True), ("records of four floats", False)):
-            against_baseline(
-                title, write(folder / "long.json", options.records, own), options.records, options.rounds
-            )
-        command(write(folder / "small" / "dllogger.json", 200, True).parent, 3 * options.rounds)
+        print(f"{'To a summary':50}{'product':>17}{'baseline':>17}{'wall':>8}{'CPU':>8}")
+        for title, baseline, writer, steps in rows:
+            against(title, baseline, writer(Path(name, "long.log"), steps), steps, options.rounds)
+        print(f"\n{'Whole commands':26}{'summary':>10}{'runs':>10}{'report':>10}{'compare':>10}")
+        for ranks, steps in ((1, 200), (1, fewer), (512, many // 1000)):
+            with tempfile.TemporaryDirectory(dir=name) as folder:
+                commands(Path(folder), ranks, steps)
         if options.scale:
-            growth(folder, [(1, 1_000_000), (1, 10_000_000), (64, 10_000), (512, 10_000)])
+            growth(Path(name), [(1, 1_000_000), (1, 10_000_000), (64, 10_000), (512, 10_000)])
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ def findings_of(parts, transfer):
             keys=columns, first_column=lambda key: zeros, epochs=zeros, periods=zeros, size=len(rows)
         ),
         column=lambda rank, key: columns[key][rank],
+        matrix=lambda key, ranks=slice(None): np.array(columns[key][ranks]),
         **{"rows": rows, "numbers": rows + 1, "times": times, "all_samples": zeros + 1},
         **{"segments": [], "world_size": len(busy)},
     )

@@ -11,7 +11,7 @@ import numpy as np
 from ..core.masking import mask, mask_text
 from ..records import keys, kinds
 from .masked import masked_block, masked_parameters
-from .table import Array, Block, objects
+from .table import Block, Column, column_of, objects, scattered
 
 # The kind of a step: the length of a list of numbers, a bare NUMBER, a LABEL, SYSTEM or HISTOGRAM.
 Level = Union[int, str]
@@ -23,9 +23,10 @@ TRAINING, EVALUATION = kinds.TRAIN_LENGTH, kinds.EVAL_LENGTH
 #: A record's position is its line's number, shifted by this, plus its place in the line.
 LINE_BITS = 24
 
-_DTYPES: dict[type, Any] = {float: np.float64, int: np.int64, bool: np.bool_}
 _EXACT = 2**53
 _BATCH = 20_000
+#: Where a batch has more shapes than this, those with fewer records than this share a block.
+_MANY = 32
 
 
 class ParameterRecord(NamedTuple):
@@ -33,6 +34,8 @@ class ParameterRecord(NamedTuple):
     time: float
     data: keys.Data
     writer: Writer
+    #: What it was found to mean, since a follower asks at each refresh.
+    meanings: dict[bool, object]
 
 
 WriterRecords = tuple[list[ParameterRecord], list[tuple[Level, Block]]]
@@ -50,19 +53,19 @@ def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) <= _EXACT
 
 
-def _column(kind: type, values: tuple[Any, ...]) -> Array | None:
-    if kind is type(None):
-        return None
-    try:
-        return np.array(values, _DTYPES[kind])
-    except (KeyError, OverflowError):
-        return objects(values)
+def block_of(level: Level, positions: Any, times: Any, steps: Any, columns: dict[str, Column]) -> Block:
+    if level == NUMBER or isinstance(level, int):
+        step = np.array(steps, np.float64).reshape(len(steps), level if isinstance(level, int) else 1)
+    else:
+        step = objects(steps)
+    return Block(np.array(positions, np.int64), np.array(times), step, columns)
 
 
 class RankRecords:
     """One rank's records in one file, with their secrets masked."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_partial: bool = False) -> None:
+        self._is_partial = is_partial
         self.parameter_records: list[ParameterRecord] = []
         #: What a follower keeps of the last runs that seem to be over, in case they write again.
         self.set_aside: dict[Writer, WriterRecords] = {}
@@ -80,7 +83,9 @@ class RankRecords:
 
     def add(self, position: int, time: float, step: Any, data: keys.Data, writer: Writer = None) -> None:
         if step == keys.PARAMETER:
-            self.parameter_records.append(ParameterRecord(position, time, masked_parameters(data), writer))
+            self.parameter_records.append(
+                ParameterRecord(position, time, masked_parameters(data), writer, {})
+            )
             return
         if step == []:  # in a summary, a whole number may be a secret too
             data = mask(data)
@@ -96,15 +101,19 @@ class RankRecords:
     def blocks(self) -> list[tuple[Writer, Level, Block]]:
         """All but the PARAMETER records. Those that wait for a full batch go on waiting."""
         blocks = self.flushed[:]
+        rare: defaultdict[tuple[Writer, Level], list[tuple[Any, ...]]] = defaultdict(list)
         for (writer, level, names, types), records in self._waiting.items():
+            if len(records) < _MANY < len(self._waiting) and not self._is_partial:
+                rare[writer, level] += [(*each[:3], dict(zip(names, each[3:]))) for each in records]
+                continue
             positions, times, steps, *values = zip(*records)
-            if level == NUMBER or isinstance(level, int):
-                step = np.array(steps, np.float64).reshape(len(steps), 1 if level == NUMBER else level)
-            else:
-                step = objects(steps)
-            columns = dict(zip(names, map(_column, types, values)))
-            block = Block(np.array(positions, np.int64), np.array(times), step, columns)
+            block = block_of(level, positions, times, steps, dict(zip(names, map(column_of, types, values))))
             blocks.append((writer, level, masked_block(block)))
+        for (writer, level), records in rare.items():
+            positions, times, steps, data = zip(*sorted(records, key=lambda each: each[0]))
+            blocks.append(
+                (writer, level, masked_block(block_of(level, positions, times, steps, scattered(data))))
+            )
         return blocks
 
     def flush(self) -> None:
@@ -115,15 +124,15 @@ class RankRecords:
 class ParsedFile:
     """A file's records by the launcher's rank tag. Lines with no tag count as rank 0's."""
 
-    def __init__(self, name: str, format: str) -> None:
+    def __init__(self, name: str, format: str, is_partial: bool = False) -> None:
         self.name = name
         self.format = format
-        self.ranks: defaultdict[int, RankRecords] = defaultdict(RankRecords)
+        self.ranks: defaultdict[int, RankRecords] = defaultdict(lambda: RankRecords(is_partial))
         #: The numbers of the damaged lines, in order.
         self.damaged: list[int] = []
         self.unfinished_line: int | None = None
-        #: Whether its old records are dropped.
-        self.is_partial = False
+        #: Whether its old records are dropped. Then no block has scattered columns.
+        self.is_partial = is_partial
         self._position = 0
 
     def position(self, line: int) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core.masking import mask
 from ..records import keys
-from .table import Block, number, objects
+from .table import Block, Column, number, objects
 
 LAUNCH_TOKEN = "launch_token"
 
@@ -24,12 +24,26 @@ def masked_parameters(data: dict[str, object]) -> dict[str, object]:
 
 def masked_block(block: Block) -> Block:
     """Columns of numbers are not looked at."""
-    columns = {}
-    for (key, values), shown in zip(block.columns.items(), mask(dict.fromkeys(block.columns))):
-        has_text = values is not None and values.dtype == object
-        columns[shown] = objects([_masked(key, each) for each in values]) if has_text else values  # type: ignore[union-attr]
-    step = objects([_masked("", each) for each in block.step]) if block.step.dtype == object else block.step
-    return block._replace(step=step, columns=columns)
+    columns = block.columns
+    if any(map(_may_have_text, columns.values())):
+        columns = {key: _masked_column(key, values) for key, values in columns.items()}
+    step = _masked_column("", block.step)
+    return Block(block.position, block.time, step, dict(zip(_shown(tuple(columns)), columns.values())))
+
+
+@lru_cache(maxsize=256)
+def _shown(names: tuple[str, ...]) -> list[str]:
+    return list(mask(dict.fromkeys(names)))
+
+
+def _may_have_text(values: Column) -> bool:
+    return isinstance(values, list) or (values is not None and values.dtype.hasobject)
+
+
+def _masked_column(key: str, values: Any) -> Any:
+    if isinstance(values, list):
+        return [(rows, _masked_column(key, each)) for rows, each in values]
+    return objects([_masked(key, each) for each in values]) if _may_have_text(values) else values
 
 
 def _masked(key: str, value: Any) -> Any:

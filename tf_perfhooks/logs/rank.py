@@ -44,7 +44,7 @@ class LoggedSegment:
     def times(self) -> Array:
         """When each step ended, by the wall clock of the rank's host."""
         times = self.owner.table(self.level).time[self.rows]
-        return times if (known := np.isfinite(times)).all() else times[known]
+        return times[np.isfinite(times)]
 
     @cached_property
     def span(self) -> tuple[float, float]:
@@ -59,7 +59,9 @@ class LoggedSegment:
     @property
     def lost_first_step(self) -> bool:
         """Whether a damaged line lies between the segment's start and its first readable step."""
-        damaged, first = self.owner.contents.damaged, self.owner.table(self.level).position[self.rows][:1]
+        if not (damaged := self.owner.contents.damaged):
+            return False
+        first = self.owner.table(self.level).position[self.rows][:1]
         after = bisect_left(damaged, self.position >> LINE_BITS)
         return after < len(damaged) and bool((first >> LINE_BITS >= damaged[after]).any())
 
@@ -158,9 +160,9 @@ class RankRun:
     @cached_property
     def segments(self) -> list[LoggedSegment]:
         self._restore_first_segment()
-        for level in (TRAINING, EVALUATION):
+        for level in {each.level for each in self._segments}:
             segments, table = [each for each in self._segments if each.level == level], self.table(level)
-            starts = np.searchsorted(table.position, [each.position for each in segments]).tolist()
+            starts = table.position.searchsorted([each.position for each in segments]).tolist()
             for segment, start, stop in zip(segments, starts, [*starts[1:], len(table)]):
                 segment.rows = slice(start, stop)
         return self._segments

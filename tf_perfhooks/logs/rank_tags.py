@@ -51,10 +51,13 @@ class LineJoiner:
 
     def join(self, lines: str) -> str:
         """The lines that are whole so far. Text without such tags passes unchanged."""
-        if not self._unfinished and not self._SPLIT_LINE.search(f"\n{lines}"):
+        if not self.may_join(lines):
             return lines
         *ended, last = lines.split("\n")
         return "".join([*(self._line(f"{line}\n") for line in ended), self._line(last)])
+
+    def may_join(self, lines: str) -> bool:
+        return bool(self._unfinished or (self._SPLIT_LINE.search(f"\n{lines}") and self.TAG.search(lines)))
 
     def rest(self) -> list[str]:
         """The lines that never ended."""

@@ -97,7 +97,6 @@ def continues_a_run(start: bytes) -> bool:
 
 def forget(contents: ParsedFile, window: Window) -> None:
     """Keeps the runs that have written since the last one began, with the last records of each kind."""
-    contents.is_partial = True
     del contents.damaged[:-_DAMAGED_LINES]
     for records in contents.ranks.values():
         records.flush()
@@ -161,16 +160,17 @@ def _last_rows(blocks: list[Block], count: int, starts: Sequence[int], since: in
     """One block for each shape. Segments' first steps stay too, since ranks are paired by them."""
     if len(blocks) == 1 and len(blocks[0].position) <= count and not since and len(starts) < _FEW:
         return blocks
-    positions = np.sort(np.concatenate([block.position for block in blocks]))
+    positions = np.concatenate([block.position for block in blocks])
+    positions.sort()
     oldest = max(int(positions[-count:][0]), since, *starts[-_FEW:][:1])
     firsts, spans = [], list(zip(starts, [*starts[1:], math.inf]))
     del spans[1:-_FEW]
     for start, stop in spans:
         head = positions[positions.searchsorted(start) :][:_FIRST_STEPS].tolist()
         firsts += [(start, each) for each in head if each < stop][-1:]
-    by_shape: defaultdict[tuple[Any, ...], list[Block]] = defaultdict(list)
+    by_shape: defaultdict[tuple[Any, ...], list[Any]] = defaultdict(list)
     for block in sorted(blocks, key=lambda block: int(block.position[0])):
-        types = [values if values is None else values.dtype.char for values in block.columns.values()]
+        types = [getattr(values, "dtype", "null") for values in block.columns.values()]
         by_shape[(*block.columns, *types)].append(block)
     found = []
     for alike in by_shape.values():
@@ -182,9 +182,10 @@ def _last_rows(blocks: list[Block], count: int, starts: Sequence[int], since: in
             found += alike
         elif len(rows := is_kept.nonzero()[0]):
             rows = rows[position[rows].argsort()]
-            by_block = ((block.time, block.step, *block.columns.values()) for block in alike)
-            time, step, *columns = (
-                None if pieces[0] is None else np.concatenate(pieces)[rows] for pieces in zip(*by_block)
-            )
+            by_block = [(block.time, block.step, *block.columns.values()) for block in alike]
+            time, step, *columns = [
+                None if pieces[0] is None else np.concatenate(pieces).take(rows, 0)
+                for pieces in zip(*by_block)
+            ]
             found.append(Block(position[rows], time, step, dict(zip(alike[0].columns, columns))))  # type: ignore[arg-type]
     return found

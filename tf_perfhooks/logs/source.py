@@ -38,7 +38,8 @@ class Source:
             if self.path != "-":
                 file.raw.name = ""  # or xopen would trust the name over the content
                 self._inode = os.fstat(file.fileno()).st_ino
-                self._head = file.peek()[:_HEAD]
+                if len(self._head) < _HEAD:
+                    self._head = file.peek()[:_HEAD]
                 if self._skim and not self._offset and (passed := self._skim(file)):
                     self._offset = file.tell()
                     yield passed
@@ -56,7 +57,7 @@ class Source:
         """Whether the file has changed so that reading can't go on where it stopped."""
         if not (self._offset and self._inode):
             return False
-        with open(self.path, "rb") as file:
+        with open(self.path, "rb", buffering=0) as file:
             now, head = os.fstat(file.fileno()), file.read(len(self._head))
         grown = now.st_size - self._offset
         return (

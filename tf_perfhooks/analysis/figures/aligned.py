@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Callable, NamedTuple, Union
 
@@ -16,6 +16,7 @@ from ...logs.table import Array, Table
 from ...records import keys
 
 Rank = Union[int, str]
+_Rows = Union[Array, slice]
 EVALUATOR = "evaluator"
 
 
@@ -55,12 +56,15 @@ class AlignedSteps:
         for stretch, rows in placed:
             pieces[stretch.rank, stretch.owner].append((rows, stretch.rows))
         # For each rank and each file that holds its steps: the job's rows, and the file's own.
-        self._rows: dict[Rank, list[tuple[Table, Array, Array]]] = {}
+        self._rows: dict[Rank, list[tuple[Table, _Rows, _Rows]]] = {}
+        #: How many steps each rank logged.
+        self.counts: Counter[Rank] = Counter()
         for (rank, owner), pairs in pieces.items():
             ours, theirs = (np.concatenate(each, dtype=np.int32) for each in zip(*pairs))
-            self._rows.setdefault(rank, []).append((owner.table(level), ours, theirs))
+            self._rows.setdefault(rank, []).append((owner.table(level), _sliced(ours), _sliced(theirs)))
+            self.counts[rank] += len(ours)
         #: The ranks, from the one that logged most steps.
-        self.ranks = sorted(self._rows, key=lambda rank: -sum(len(ours) for _, ours, _ in self._rows[rank]))
+        self.ranks = sorted(self._rows, key=lambda rank: -self.counts[rank])
 
     @cached_property
     def keys(self) -> list[str]:
@@ -76,6 +80,14 @@ class AlignedSteps:
     def column(self, rank: Rank, key: str) -> Array:
         """A rank's value at each of the job's steps, and NaN where it has none."""
         return self._gather([rank], lambda table: table.column(key))
+
+    def matrix(self, ranks: Collection[Rank], key: str) -> Array:
+        """The columns of these ranks, as rows."""
+        matrix = np.full((len(ranks), self.size), np.nan)
+        for index, rank in enumerate(ranks):
+            for table, ours, theirs in self._rows.get(rank, ()):
+                matrix[index, ours] = table.column(key)[theirs]
+        return matrix
 
     def has_number(self, rank: Rank, key: str) -> Array:
         """Tells a NaN that a rank logged from a value that it left out."""
@@ -113,21 +125,28 @@ class AlignedSteps:
         return self.ranks
 
     def _gather(self, ranks: Sequence[Rank], read: Callable[[Table], Array], fill: float = np.nan) -> Array:
-        values = np.full(self.size, fill)
+        values = np.empty(self.size, type(fill))
+        values.fill(fill)
         for rank in reversed(ranks):
             for table, ours, theirs in self._rows.get(rank, ()):
                 values[ours] = read(table)[theirs]
         return values
 
 
+def _sliced(rows: Array) -> _Rows:
+    """Consecutive rows as a slice, which indexes many times as fast."""
+    is_consecutive = len(rows) and not np.count_nonzero(rows[1:] - rows[:-1] != 1)
+    return slice(rows.item(0), rows.item(-1) + 1) if is_consecutive else rows
+
+
 def _places(counts: Sequence[Array]) -> list[Array]:
     """Each rank's rows among the steps that any rank has. Counts that don't rise go by position."""
     if all(np.array_equal(each, counts[0]) for each in counts) or any(
-        (np.diff(each) <= 0).any() for each in counts
+        np.count_nonzero(each[1:] <= each[:-1]) for each in counts
     ):
         return [np.arange(len(each), dtype=np.int32) for each in counts]
     every = np.unique(np.concatenate(counts))
-    return [np.searchsorted(every, each).astype(np.int32) for each in counts]
+    return [every.searchsorted(each).astype(np.int32) for each in counts]
 
 
 def training_steps(segments: Sequence[dict[int, LoggedSegment]]) -> AlignedSteps:
@@ -143,8 +162,8 @@ def _training_stretches(ranks: dict[int, LoggedSegment], timed: dict[RankRun, Ar
         if segment.owner not in timed:  # a program may log records of its own between the steps
             timed[segment.owner] = table.series(keys.STEP_TIME)[0]
         rows = timed[segment.owner]
-        rows = rows[slice(*np.searchsorted(rows, [segment.rows.start, segment.rows.stop]))]
-        numbers = table.step[rows, 1]
+        rows = rows[rows.searchsorted(segment.rows.start) : rows.searchsorted(segment.rows.stop)]
+        numbers = table.step[:, 1].take(rows)
         if len(numbers) and not segment.lost_first_step:
             first = numbers[0] if first is None else first
             numbers = numbers if numbers[0] == first else numbers + (first - numbers[0])

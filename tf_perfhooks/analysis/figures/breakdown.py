@@ -14,23 +14,23 @@ from .job import Job
 
 def by_rank(job: Job, lateness: dict[int, float]) -> list[RankFigures]:
     """For each rank, the mean seconds of a step and of its parts, and each part's share."""
-    found = []
-    for rank, owner in job.ranks.items():
-        times = job.column(rank, keys.STEP_TIME)
-        logged = np.isfinite(times)
-        seconds, shares = {}, {}
-        for part, key in zip(keys.PARTS, keys.PART_KEYS):
-            values = job.column(rank, key)
-            known = np.isfinite(values) & logged
-            if (whole := float(times.sum(where=known))) > 0:
-                total = float(values.sum(where=known))
-                seconds[part], shares[part] = total / int(known.sum()), total / whole
-        step_time = float(times.mean(where=logged)) if logged.any() else None
+    times, sums = job.matrix(keys.STEP_TIME), {}
+    logged = np.isfinite(times)
+    for part, key in zip(keys.PARTS, keys.PART_KEYS):
+        values = job.matrix(key)
+        known = np.isfinite(values) & logged
+        sums[part] = np.array(
+            [values.sum(1, where=known), known.sum(1), times.sum(1, where=known)]
+        ).T.tolist()
+    found, counts, totals = [], logged.sum(1).tolist(), times.sum(1, where=logged).tolist()
+    for index, (rank, owner) in enumerate(job.ranks.items()):
+        step_time = totals[index] / counts[index] if counts[index] else None
         hostname = owner.run_header.hardware.get("hostname") if owner.run_header else None
-        row = RankFigures(rank, hostname, int(logged.sum()), step_time, lateness.get(rank))
-        row.complete, row.steps = owner.complete, int(job.steps.logged(rank).sum())
-        if shares:
-            row.breakdown, row.seconds = Parts(**shares), Parts(**seconds)
+        row = RankFigures(rank, hostname, counts[index], step_time, lateness.get(rank))
+        row.complete, row.steps = owner.complete, job.steps.counts[rank]
+        if parts := {part: each[index] for part, each in sums.items() if each[index][2] > 0}:
+            row.breakdown = Parts(**{part: total / whole for part, (total, _, whole) in parts.items()})
+            row.seconds = Parts(**{part: total / count for part, (total, count, _) in parts.items()})
         found.append(row)
     return found
 

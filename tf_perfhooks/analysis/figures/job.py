@@ -86,17 +86,16 @@ class Job:
         if segments[0].processes != size or size == 1:  # then a rank file is not one worker
             self.all_samples[rows] = job_samples(first, keys.TRAIN, size)
             return
-        total, known_shares, shares = np.zeros(len(first)), np.zeros(len(first)), []
-        for rank in sorted({rank for segment in segments for rank in segment.ranks}):
-            own = self.steps.column(rank, keys.SAMPLES)[rows]
-            if (known := np.isfinite(own)).any():
-                both = known & np.isfinite(first)
-                reference = first.sum(where=both)
-                shares.append(own.sum(where=both) / reference if reference else 1.0)
-                total[known] += own[known]
-                known_shares[known] += shares[-1]
+        ranks = sorted({rank for segment in segments for rank in segment.ranks})
+        own = self.steps.matrix(ranks, keys.SAMPLES).compress(rows, 1)
+        known = np.isfinite(own)
+        both = known & np.isfinite(first)
         with np.errstate(all="ignore"):
-            total *= sum(shares) / known_shares
+            references = np.broadcast_to(first, own.shape).sum(1, where=both)
+            shares = np.where(references != 0, own.sum(1, where=both) / references, 1.0)
+            known_shares = np.broadcast_to(shares[:, None], own.shape).sum(0, where=known)
+            shares = shares[known.any(1)]
+            total = own.sum(0, where=known) * (sum(shares.tolist()) / known_shares)
             self.all_samples[rows] = (
                 total if len(shares) == size else job_samples(total, keys.TRAIN, size) / len(shares)
             )
@@ -152,3 +151,7 @@ class Job:
     def column(self, rank: int, key: str) -> Array:
         """A rank's value at each of the job's measured steps, and NaN where it has none."""
         return self.steps.column(rank, key)[self.rows]
+
+    def matrix(self, key: str, ranks: list[int] | None = None) -> Array:
+        """The columns of these ranks, or of all, as rows."""
+        return self.steps.matrix(self.ranks if ranks is None else ranks, key).take(self.rows, 1)

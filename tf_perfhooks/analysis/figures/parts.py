@@ -20,7 +20,7 @@ class StepParts:
     """It covers the ranks that logged most of the job's measured steps, and the steps that they all have."""
 
     def __init__(self, job: Job) -> None:
-        times = _matrix(job, list(job.ranks), keys.STEP_TIME)
+        times = job.matrix(keys.STEP_TIME)
         logged = np.isfinite(times).sum(axis=1)
         kept = logged >= max(min(FEWEST_STEPS, logged.max()), logged.max() // 2)
         self.ranks = [rank for rank, keep in zip(job.ranks, kept) if keep]
@@ -34,7 +34,7 @@ class StepParts:
         rest, known = times[np.ix_(kept, steps)], {}
         for part, key in zip((*keys.PARTS, None), (*keys.PART_KEYS, keys.PROFILER_TIME)):
             if key in job.steps.keys:
-                values = _matrix(job, self.ranks, key)[:, steps]
+                values = job.matrix(key, self.ranks)[:, steps]
                 is_known = np.isfinite(values)
                 np.copyto(values, 0, where=~is_known)
                 if part and (2 * is_known.sum(axis=1) > len(self.rows)).all():
@@ -78,10 +78,3 @@ class StepParts:
             nearby = others[np.maximum(np.searchsorted(others, np.flatnonzero(steps)) - 1, 0)]
             for values in (self.times, self.communicates, self.waits, *self.own.values()):
                 values[..., steps] = values[..., nearby]
-
-
-def _matrix(job: Job, ranks: list[int], key: str) -> Array:
-    matrix = np.empty((len(ranks), len(job.rows)))
-    for row, rank in zip(matrix, ranks):
-        row[:] = job.column(rank, key)
-    return matrix

@@ -51,10 +51,10 @@ def rank_series(source: AlignedSteps, key: str) -> Iterator[tuple[Rank, Series]]
     )
     for rank in source.ranks:
         values, present = source.column(rank, key), source.has_number(rank, key)
-        rounded = np.flatnonzero(source.has_number(rank, rounded_key) & ~present)
+        rounded = (source.has_number(rank, rounded_key) & ~present).nonzero()[0]
         if len(rounded):
             values[rounded], present[rounded] = source.column(rank, rounded_key)[rounded], True
-        if len(rows := np.flatnonzero(present)):
+        if len(rows := present.nonzero()[0]):
             weights = np.ones(len(rows))
             for each in (source.prefix + keys.SAMPLES, weight_key):
                 if each in source.keys:

@@ -72,8 +72,11 @@ class Follower:
         self._run_id: str | None = None
         self._was_seen_alive = False
         self._gone = 0
-        #: The run and the ranks that were last compared, when, and the result.
-        self._compared: tuple[object, float, Recent | None] = None, 0.0, None
+        #: The last refresh's run and ranks, and its result.
+        self._recent_of: tuple[object, Recent | None] = None, None
+        #: When the ranks were last compared.
+        self._compared = 0.0
+        self._is_loss_due = False
 
     def refresh(self, now: float) -> Snapshot | None:
         """`now` is in seconds, by any clock that never goes back."""
@@ -116,10 +119,16 @@ class Follower:
         return Snapshot(self._run_id, condition, recent, ranks, self._was_seen_alive, has_process, last_write)
 
     def _recent(self, job: Job, now: float) -> Recent:
-        what, (before, since, earlier) = (self._run_id, list(job.ranks)), self._compared
-        if what == before and now - since < len(job.ranks) // _RANKS_A_SECOND:
-            return recent_of(job, earlier)
-        self._compared = what, now, (recent := recent_of(job))
+        what, period = (self._run_id, list(job.ranks)), len(job.ranks) // _RANKS_A_SECOND
+        earlier = self._recent_of[1] if what == self._recent_of[0] and period > 1 else None
+        compares = not earlier or now - self._compared >= period
+        # The loss is pooled in the refresh after the comparison, so that no refresh takes long.
+        pools = not earlier or self._is_loss_due
+        recent = recent_of(
+            job, None if compares else earlier, earlier.loss if earlier and not pools else None
+        )
+        self._recent_of, self._is_loss_due = (what, recent), compares
+        self._compared = now if compares else self._compared
         return recent
 
     def _read(self) -> list[RunLog]:
@@ -157,7 +166,7 @@ class Follower:
             if not state.complete:
                 age = state.heard_for + (state.silence or 0.0)
             # The ranks' own counts of their steps differ by what the reader has dropped.
-            rows = np.flatnonzero(job.steps.logged(state.rank))
+            rows = job.steps.logged(state.rank).nonzero()[0]
             state.progress = int(rows[-1]) + 1 if len(rows) else 0
             found.append(
                 LiveRank(state, int(job.numbers[rows[-1]]) if len(rows) else None, age, _last_sample(owner))
@@ -190,7 +199,7 @@ def _last_position(rank: RankRun) -> int:
 def _last_sample(rank: RankRun) -> keys.Data:
     block = max(rank.blocks.get(keys.SYSTEM, ()), key=lambda block: block.position[-1], default=None)
     columns = block.columns if block else {}
-    return {key: values.item(-1) for key, values in columns.items() if values is not None}
+    return {key: values.item(-1) for key, values in columns.items() if isinstance(values, np.ndarray)}
 
 
 def _process_of(rank: RankRun) -> str | None:

@@ -40,8 +40,8 @@ class Recent(NamedTuple):
     loss: Curve | None
 
 
-def recent_of(job: Job, earlier: Recent | None = None) -> Recent:
-    """Narrows the job's steps to the recent ones. It keeps the ranks, findings and loss of `earlier`."""
+def recent_of(job: Job, earlier: Recent | None = None, loss: Curve | None = None) -> Recent:
+    """Narrows the job's steps to the recent ones. It keeps `loss`, and `earlier`'s ranks and findings."""
     with np.errstate(all="ignore"):
         run = job.run
         # Before the last jump in the step numbers, the reader has dropped steps.
@@ -61,16 +61,16 @@ def recent_of(job: Job, earlier: Recent | None = None) -> Recent:
         summary.step_time = {"mean": step_time}
         if earlier and step_time:
             summary.ranks, summary.breakdown = earlier.summary.ranks, earlier.summary.breakdown
-            findings, loss = earlier.findings, earlier.loss
+            findings = earlier.findings
         else:
             late = lateness(job)
             summary.ranks = breakdown.by_rank(job, late.by_rank if late else {})
             summary.breakdown = breakdown.mean_parts([row.breakdown for row in summary.ranks])
-            findings, loss = find_all(Evidence(job, summary, late)), _loss(job, start)
+            findings = find_all(Evidence(job, summary, late))
 
         step, last_step = int(job.numbers[-1]) if job.steps.size else None, _last_step(job)
         left = (last_step - step) * step_time if step and last_step and step_time else None
-        return Recent(summary, findings, step, last_step, left, throughput, loss)
+        return Recent(summary, findings, step, last_step, left, throughput, loss or _loss(job, start))
 
 
 def _last_step(job: Job) -> int | None:

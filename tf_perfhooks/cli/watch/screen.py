@@ -107,19 +107,28 @@ class Screen:
                 (printable(words).ljust(left), style), (row, "cyan"), no_wrap=True, overflow="crop"
             )
 
-    def _ranks(self, grid: Grid) -> Table:
-        """The columns come in the order of their worth, and those that don't fit are left out."""
-        table, used = Table(box=None, pad_edge=False, header_style="bold"), -_GAP
-        rows = [list(map(cell, row)) for row in grid.rows]
-        for index, header in enumerate(grid.headers):
+    def _ranks(self, grid: Grid) -> Text:
+        """The columns come in the order of their worth, and those that don't fit are left out.
+
+        As a `Table`, they would take most of a frame's time.
+        """
+        rows = [
+            [_line(str(each)) for each in row]
+            for row in (grid.headers, *(map(cell, row) for row in grid.rows))
+        ]
+        columns, used = [], -_GAP
+        for index, (header, cells) in enumerate(zip(grid.headers, zip(*rows))):
             longest = self._out.width // 5 if header == "hostname" else _LONGEST_CELL
-            width = max(len(header), *(min(Text(row[index]).cell_len, longest) for row in rows))
+            width = max(len(header), *(min(each.cell_len, longest) for each in cells))
             if (used := used + width + _GAP) > self._out.width and index:
                 break
-            table.add_column(header, justify="left" if index < grid.labels else "right", width=width)
-        for row in rows:
-            table.add_row(*map(_line, row[: len(table.columns)]))
-        return table
+            for each in cells:
+                each.align("left" if index < grid.labels else "right", width)
+            columns.append([each.plain for each in cells])
+        lines = [(" " * _GAP).join(row) for row in zip(*columns)]
+        return Text.assemble(
+            (lines[0], "bold"), *(f"\n{line}" for line in lines[1:]), no_wrap=True, overflow="crop"
+        )
 
 
 def _line(words: str, style: str = "") -> Text:

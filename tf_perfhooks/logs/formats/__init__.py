@@ -21,8 +21,8 @@ class NotALog(InputError):
 class FileParser:
     """Takes a file's bytes as they come, and has a result at any time. The content decides the format."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, is_partial: bool = False) -> None:
+        self.name, self._is_partial = name, is_partial
         self._lines = LineSplitter()
         self._reader: LineReader | None = None
         self._problem = "is empty"
@@ -74,7 +74,10 @@ class FileParser:
             # A marker may start in the lines before, as that of an indented document does.
             text = b"".join(line for each in self._head[-2:] for line in each.lines).decode()
             if found := next((each for each in self._better_formats if each.MARKER.search(text)), None):
-                self._reader, chunks = found.Reader(ParsedFile(self.name, found.NAME)), self._head
+                self._reader, chunks = (
+                    found.Reader(ParsedFile(self.name, found.NAME, self._is_partial)),
+                    self._head,
+                )
                 self._better_formats = list(FORMATS[: FORMATS.index(found)])
             if self._head_size > CHUNK or not self._better_formats:
                 self._head, self._head_size = [], 0
@@ -91,14 +94,14 @@ class LogFile:
         """With a `window`, only the recent records are kept."""
         self.window = window
         self._source = Source(path, window and window.skim)
-        self._parser = FileParser(self._source.name)
+        self._parser = FileParser(self._source.name, bool(window))
         self._emptied: FileParser | None = None
 
     def read(self, *, final: bool) -> ParsedFile:
         try:
             if self._source.was_rewritten():
                 self._source = Source(self._source.path, self.window and self.window.skim)
-                self._emptied, self._parser = self._parser, FileParser(self._source.name)
+                self._emptied, self._parser = self._parser, FileParser(self._source.name, bool(self.window))
             for piece in self._source.pieces():
                 # A run may go on writing to a file that was emptied, and its first records are still needed.
                 if self._emptied and self.window and continues_a_run(piece):

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import re
-from typing import ClassVar
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Callable, ClassVar
 
 from ..log import ParsedFile
 from ..rank_tags import DATE, STREAM_TAG, MpichJoiner, OpenMpiJoiner, rank_in
 from ..text import Chunk
 from .containers import ContainerLines
+from .printed_blocks import Unmatched, leading_tag
 
 _START_OF_OTHER_OUTPUT = re.compile(rf"\r|(?:{DATE})?{STREAM_TAG.pattern}")
+_UNUSUAL = re.compile(r"[\r\x00\x1b]|<std")
+_FEWEST_LINES, _MOST_SAMPLES = 32, 16
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,40}[A-Za-z]")
 
 
@@ -67,6 +72,40 @@ class PrintedReader(LineReader):
     START: ClassVar[re.Pattern[str]]
     #: Matches what is left of a damaged record.
     REMAINS: ClassVar[re.Pattern[str]]
+
+    def read(self, chunk: Chunk) -> None:
+        """Lines like a sample are read together, unless a launcher has split some."""
+        left: Iterable[int] = range(len(chunk.lines))
+        if len(chunk.lines) >= _FEWEST_LINES:
+            with suppress(ValueError):  # what looked like a number or a date is none
+                lines = Unmatched(chunk.lines)
+                batches = list(self._batches(chunk, lines))
+                text = lines.text.decode()
+                if not (self._open_mpi.may_join(text) or self._mpich.may_join(text)):
+                    left = lines.indices.tolist()
+                    for add in batches:
+                        add()
+        for index in left:
+            self.read_captured(chunk.first_line + index, chunk.lines[index].decode())
+
+    def _batches(self, chunk: Chunk, lines: Unmatched) -> Iterator[Callable[[], None]]:
+        for attempt in range(_MOST_SAMPLES):
+            if len(lines.indices) < _FEWEST_LINES:
+                return
+            line = chunk.lines[lines.indices[attempt * 7919 % len(lines.indices)]].decode().rstrip("\r\n")
+            start = self.START.search(line)
+            if not start or (tag := leading_tag(line, start.start())) is None:
+                continue
+            text = line[start.end() :]
+            is_usual = not (_UNUSUAL.search(text) or self.START.search(text) or (tag and "] " in text))
+            if is_usual and (add := self.take_alike(lines, chunk.first_line, tag, start, text)):
+                yield add
+
+    def take_alike(
+        self, lines: Unmatched, first_line: int, tag: str, start: re.Match[str], text: str
+    ) -> Callable[[], None] | None:
+        """Takes the lines that are like this record, and gives the call that adds them to the contents."""
+        raise NotImplementedError
 
     def read_line(self, number: int, line: str) -> None:
         has_end, line = line.endswith("\n"), line.rstrip("\r\n")

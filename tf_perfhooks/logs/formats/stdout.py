@@ -6,11 +6,17 @@ import math
 import re
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
+from itertools import count
+from typing import Any, Callable
+
+import numpy as np
 
 from ...records import keys
+from ..log import LABEL, LINE_BITS, SUMMARY, level_of
+from ..table import Array, Block, Column
 from .captured import PrintedReader
 from .printed import NUMBER, value_of
+from .printed_blocks import LOOSE_NUMBER, Unmatched, numbers
 
 NAME = "DLLogger stdout"
 
@@ -25,6 +31,8 @@ _SUMMARY = re.compile(r"(?:Summary:?|Finished \||)(?= |$)")
 _OLD_VALUE = re.compile(r"(?<= )\S+ -> ")
 _FIRST_NUMBER = re.compile(rf"({NUMBER})(?:$| (?!->|x |\d)(\S*)(.*))", re.ASCII | re.DOTALL)
 _CELL = re.compile(rf"(?:(.{{1,80}}?) {{1,80}})??({NUMBER})(?:/\d+)?(?: {{1,9}}(\S+))?", re.ASCII)
+_LONE_NUMBER = re.compile(rf"(?<![^ (\[])({NUMBER})(?![^ ,)\]/])", re.ASCII)
+_LOCAL_TIME = r"DLL (\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d\.\d{6}) - "
 _STEP_CELLS = ("epoch", "iter", "iteration", "step")
 
 Pair = tuple[str, Any, str]  # key, value and unit
@@ -49,9 +57,77 @@ class Reader(PrintedReader):
         records.add(
             self.contents.position(line), _seconds(start[1]), step, {key: value for key, value, _ in pairs}
         )
+        self._describe(rank, pairs)
+
+    def _describe(self, rank: int, pairs: list[Pair]) -> None:
+        records = self.contents.ranks[rank]
         for key, _, unit in pairs:
             if unit and unit != "None" and key not in records.metadata[None]:
                 records.describe(key, {"unit": unit})
+
+    def take_alike(
+        self, lines: Unmatched, first_line: int, tag: str, start: re.Match[str], text: str
+    ) -> Callable[[], None] | None:
+        if not (re.fullmatch(_LOCAL_TIME, start[0]) and (template := _template(text))):
+            return None
+        pattern, step, pairs = template
+        indices, ranks, (dates, *texts) = lines.take(tag, _LOCAL_TIME + pattern)
+        if not len(indices):
+            return None
+        pieces = _LONE_NUMBER.findall(text)
+        columns: dict[str, Column] = {}
+        for key, index, _ in pairs:
+            is_whole = index is not None and type(value_of(pieces[index])) is int
+            columns[key] = None if index is None else numbers(texts[index]).astype(int if is_whole else float)
+        steps = np.column_stack([numbers(texts[index]) for index in np.atleast_1d(step)])
+        block = Block((first_line + indices) << LINE_BITS, _all_seconds(dates), steps, columns)
+
+        def add() -> None:
+            self._pads_values |= text.endswith(" ")
+            for rank, part in block.split(ranks):
+                self.contents.ranks[int(rank)].add_block(level_of(step), part, None)
+                self._describe(int(rank), pairs)
+
+        return add
+
+
+def _template(text: str) -> tuple[str, Any, list[Pair]] | None:
+    """A pattern for the records that differ in their numbers alone. Step and values name its groups.
+
+    The text is parsed once more with its numbers counted up, to see where each one goes.
+    """
+    counter, parsed = count(), _parse(text)
+    probe = _parse(_LONE_NUMBER.sub(lambda _: str(next(counter)), text))
+    if not (parsed and probe and probe[1]) or level_of(probe[0]) in (
+        SUMMARY,
+        LABEL,
+        keys.SYSTEM,
+        keys.HISTOGRAM,
+    ):
+        return None
+    (step, pairs), pieces = probe, _LONE_NUMBER.split(text)
+    values, counters = list(map(value_of, pieces[1::2])), np.atleast_1d(step).tolist()
+    used = [*counters, *(index for _, index, _ in pairs if index is not None)]
+    if not all(type(index) is int and 0 <= index < len(values) for index in used):
+        return None
+    own_step = [values[index] for index in step] if isinstance(step, list) else values[step]
+    own_pairs = [(key, None if index is None else values[index], unit) for key, index, unit in pairs]
+    if repr((own_step, own_pairs)) != repr(parsed) or any(type(values[each]) is not int for each in counters):
+        return None
+    pattern = list(map(re.escape, pieces))
+    for index, value in enumerate(values):
+        group = "([0-9]{1,15})" if type(value) is int else LOOSE_NUMBER
+        pattern[2 * index + 1] = group if index in used else f"({pattern[2 * index + 1]})"
+    return "".join(pattern), step, pairs
+
+
+def _all_seconds(dates: list[bytes]) -> Array:
+    """The local time's offset is the same throughout a minute."""
+    times = np.array(dates).astype("datetime64[us]")
+    minutes, which = np.unique(times.astype("datetime64[m]"), return_inverse=True)
+    seconds: Array = np.array([_seconds(str(each)) for each in minutes])[which]
+    seconds += (times - minutes[which]).astype(np.int64) / 1e6
+    return seconds
 
 
 def _seconds(text: str) -> float:

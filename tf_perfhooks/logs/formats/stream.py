@@ -7,19 +7,24 @@ from typing import Any
 
 from ...records import keys
 from .. import dlll
+from ..log import ParsedFile
 from ..rank_tags import rank_in
 from ..table import number
 from ..text import Chunk
 from .captured import LineReader
-from .stream_blocks import read_blocks
+from .stream_blocks import KnownKeys, read_blocks
 
 NAME = "DLLogger JSON stream"
 MARKER = dlll.MARKER
 
 
 class Reader(LineReader):
+    def __init__(self, contents: ParsedFile) -> None:
+        super().__init__(contents)
+        self._known: KnownKeys = {}
+
     def read(self, chunk: Chunk) -> None:
-        for index in read_blocks(chunk, self.contents):
+        for index in read_blocks(chunk, self.contents, self._known):
             line = chunk.lines[index].decode()
             is_untagged = line.startswith(dlll.PREFIX)  # whatever its text holds
             (self.read_line if is_untagged else self.read_captured)(chunk.first_line + index, line)

@@ -91,8 +91,13 @@ def _pair(
 
     while (our_guides := guides(ours)) and (their_guides := guides(theirs)):
         if theirs[0].owner.contents.is_partial:
-            offset = _offset_at_start(our_guides, their_guides)
-            yield from ((*pair, offset) for pair in _overlapping(ours, theirs, offset))
+            # Of a log that is being followed, ranks keep different segments, but all keep their run's first.
+            offset, pairs = 0.0, _overlapping(our_guides, their_guides, 0.0)
+            if not any(abs(_offset(*pair)) < _SAME_TIME for pair in pairs):
+                offset = _clock_offset(our_guides[:1], their_guides[:1])
+            if offset or len(our_guides) + len(their_guides) < len(ours) + len(theirs):
+                pairs = _overlapping(ours, theirs, offset)
+            yield from ((*pair, offset) for pair in pairs)
             return
         offset = _clock_offset(our_guides, their_guides)
         if not (pairs := _overlapping(ours, theirs, offset)):
@@ -100,13 +105,6 @@ def _pair(
         yield from ((*pair, offset) for pair in pairs)
         taken = {each for pair in pairs for each in pair}
         ours, theirs = ([each for each in side if each not in taken] for side in (ours, theirs))
-
-
-def _offset_at_start(ours: list[LoggedSegment], theirs: list[LoggedSegment]) -> float:
-    """Of a log that is being followed, ranks keep different segments, but all keep their run's first."""
-    if any(abs(_offset(*pair)) < _SAME_TIME for pair in _overlapping(ours, theirs, 0.0)):
-        return 0.0
-    return _clock_offset(ours[:1], theirs[:1])
 
 
 def _clock_offset(ours: list[LoggedSegment], theirs: list[LoggedSegment]) -> float:

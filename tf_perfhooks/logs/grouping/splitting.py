@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from ...records.bookkeeping import RunHeader, SegmentInit, read_bookkeeping
 from ..dlll import REFUSALS
 from ..log import LINE_BITS, TRAINING, ParameterRecord, ParsedFile, Writer
 from ..rank import RankRun
+from ..table import Block
 
 
 class _Turn(NamedTuple):
@@ -36,11 +37,13 @@ def split_runs(contents: ParsedFile, tag: int, continues: Mapping[str | None, st
             raise
         except REFUSALS:
             contents.skip(record.position >> LINE_BITS)
-    starts = {writer: np.array([turn.position for turn in turns]) for writer, turns in splitter.turns.items()}
+    starts = {writer: [turn.position for turn in turns] for writer, turns in splitter.turns.items()}
     for writer, level, block in sorted(records.blocks(), key=lambda each: each[2].position[0]):
-        turns = splitter.turns_of(writer)
-        indices = np.searchsorted(starts.get(writer, [0]), block.position, "right") - 1
-        for index, part in block.split(indices):
+        turns, own = splitter.turns_of(writer), starts.get(writer, [0])
+        parts: Iterable[tuple[int, Block]] = [(-1, block)]
+        if block.position[0] < own[-1]:
+            parts = block.split(np.searchsorted(own, block.position, "right") - 1)
+        for index, part in parts:
             owner = turns[index].trainer if level == TRAINING else turns[index].run
             owner.blocks[level].append(part)
             owner.position = min(owner.position, int(part.position[0]))
@@ -82,7 +85,9 @@ class _Splitter:
     def add(self, record: ParameterRecord) -> None:
         run, data = self.turns_of(record.writer)[-1].run, record.data
         is_ours = run.profiled or keys.SEGMENT_INIT in data  # another writer may have a parameter `span`
-        meaning = read_bookkeeping(data) if is_ours else RunHeader.from_data(data)
+        if is_ours not in record.meanings:
+            record.meanings[is_ours] = read_bookkeeping(data) if is_ours else RunHeader.from_data(data)
+        meaning = record.meanings[is_ours]
         if isinstance(meaning, RunHeader):
             if meaning.log_version > keys.LOG_VERSION:
                 name, version = self._contents.name, meaning.log_version
