@@ -57,19 +57,23 @@ class Truth:
         touched[0] = trouble.kind == "startup"  # a first step is too noisy to compare otherwise
         # In these a delay is a sleep of known length, in known steps. Elsewhere noise can't be told from it.
         if trouble.site == "epoch" or (trouble.site in PARTS and len(trouble.steps) >= STEPS / 4):
-            saved = (self._calm_times(touched) - rerun._calm_times(touched)) * touched
+            # Against a run that is taken as it is, the other keeps its usual jitter.
+            share = 0.5 if self._is_paced(touched) else _CALM_SHARE
+            saved = (self._calm_times(touched, share) - rerun._calm_times(touched, share)) * touched
             seconds = saved.sum()
         else:
             saved = (self.training - rerun.training) * touched
             seconds = self.wall - rerun.wall - (self.times - rerun.times)[~touched].sum()
         return Saving(seconds, self.training[MEASURED].sum() / (self.training - saved)[MEASURED].sum() - 1)
 
-    def _calm_times(self, steps: np.ndarray) -> np.ndarray:
+    def _is_paced(self, steps: np.ndarray) -> bool:
+        """Whether a pipeline that reads ahead sets the pace. It makes up for a late step in the next."""
+        return bool(self.case.prefetch and np.median(self.sites["input"].max(axis=0)[steps]) > 0)
+
+    def _calm_times(self, steps: np.ndarray, share: float) -> np.ndarray:
         """Without evaluation, and without what other work has added, going by the calmest of these steps."""
-        noise = np.maximum(self.extra - np.quantile(self.extra[steps], _CALM_SHARE), 0)
-        # A pipeline that reads ahead and sets the pace makes up for a late step in the next.
-        is_paced = self.case.prefetch and np.median(self.sites["input"].max(axis=0)[steps]) > 0
-        return self.times - self._pauses - noise * (not is_paced)
+        noise = np.maximum(self.extra - np.quantile(self.extra[steps], share), 0)
+        return self.times - self._pauses - noise * (not self._is_paced(steps))
 
     def is_true(self, finding: dict) -> bool:
         """Whether a finding holds although it names nothing that was planted."""
