@@ -250,6 +250,21 @@ def test_the_turnover_between_epochs_is_laid_on_its_cause(job, kind, name, epoch
         assert_comes_true(summary["findings"][0], summary, job())
 
 
+def test_a_callback_that_is_slow_at_every_step_is_no_turnover(job):
+    delay = 0.04 + 0.2 * (N % 25 == 1)
+    summary = job(epoch=25, host=delay, records=[costs(("callback", "Save.on_batch_end", delay))])
+    assert {name for _, name in troubles(summary, "name")} == {"Save.on_batch_end"}
+    assert ("overhead",) not in troubles(summary)
+
+
+@pytest.mark.parametrize(("filled_at", "stage"), [(20, "map(augment)"), (STEPS, "map(decode)")])
+def test_the_stages_before_a_cache_count_only_while_it_fills(job, filled_at, stage):
+    trace = pipeline(0.06)
+    trace.stages += [Stage("cache", 1e-5, 1e-5), Stage("map(augment)", 0.002, 0.002)]
+    summary = job(input=0.035 * (filled_at >= N), records=[trace])
+    assert summary["pipeline"]["stage"] == stage and "set the pace" not in str(summary["findings"])
+
+
 def test_one_slow_callback_of_several_is_named_and_only_its_time_is_promised(job):
     slow, quick = np.full(STEPS, 0.03), np.full(STEPS, 0.01)
     summary = job(

@@ -114,6 +114,12 @@ def test_a_trace_during_which_a_full_buffer_feeds_the_steps_has_the_true_pace_or
     assert all(pace >= (0.08 if is_relayed else 0.32) for pace in paces), paces
 
 
+def test_a_cache_is_one_stage_after_those_that_fill_it(tmp_path):
+    loop(tmp_path, Dataset.from_tensors(tf.ones(4)).repeat(99).map(decode).cache(), steps=11)
+    names = [stage.name for stage in logged(tmp_path, Trace)[0].stages]
+    assert names[names.index("map(decode)") + 1 :] == ["cache"]
+
+
 def test_a_strategys_relay_is_no_stage(keras, callback, tmp_path):
     with tf.distribute.MirroredStrategy(["CPU:0"]).scope():
         model = dropout_model(keras)

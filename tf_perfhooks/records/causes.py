@@ -44,6 +44,10 @@ class Stage(msgspec.Struct):
     is_python: bool = False
 
 
+def is_cache(stage: Stage) -> bool:
+    return stage.name.startswith("cache")
+
+
 class Op(msgspec.Struct):
     """The ops of one type in one layer."""
 

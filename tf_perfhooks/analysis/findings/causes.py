@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Container, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
-from ...records import causes
+from ...records import causes, keys
 from ...records.causes import Features, Trace
 from ..figures.job import Job
 from ..figures.parts import COMPUTE, HOST, INPUT, Part
@@ -17,6 +19,7 @@ from ..summary_types import Cost, Pipeline
 
 PYTHON = (causes.CALLBACK, causes.HOOK)
 _NEAR = 2
+_WAITING_SHARE = 0.1
 
 
 class Span(NamedTuple):
@@ -33,6 +36,8 @@ class Causes:
         self._ranks, self.offsets = job.ranks, dict.fromkeys(job.ranks, 0)
         #: The steps whose excess has been explained, so that a cost which peaks there explains nothing else.
         self.explained: set[int] = set()
+        self._job = job
+        self._traces = {rank: list(map(self._once_cached, each.traces)) for rank, each in job.ranks.items()}
         self._start = job.numbers[job.rows[:1]].sum()
         for segment in job.segments[-1:]:
             for rank, own in segment.ranks.items():
@@ -40,12 +45,31 @@ class Causes:
                     offset = job.numbers[segment.rows.start] - own.first_step
                     self.offsets[rank] = 0 if own.lost_first_step else int(offset)
 
+    def _once_cached(self, trace: Trace) -> Trace:
+        """Without the stages that were filling a cache, unless most steps go on waiting for them."""
+        place = max((n for n, stage in enumerate(trace.stages) if causes.is_cache(stage)), default=0)
+        if not place or not trace.pipeline_time or not len(self._job.rows):
+            return trace
+        step_time, wait = self._usual_step
+        if wait >= _WAITING_SHARE * step_time and step_time >= trace.pipeline_time / 2:
+            return trace
+        stages = trace.stages[place:]
+        seconds = min(sum(stage.seconds for stage in stages), trace.pipeline_time)
+        return replace(trace, stages=stages, pipeline_time=seconds)
+
+    @cached_property
+    def _usual_step(self) -> tuple[float, float]:
+        """Its time, and the longest that a rank waits for input in it."""
+        job = self._job
+        waits = [np.nan_to_num(job.column(rank, keys.PART_KEYS[0]), nan=np.inf) for rank in job.ranks]
+        return float(np.median(job.times)), float(np.median(np.max(waits, axis=0)))
+
     def trace(self, rank: int, span: Span) -> Trace | None:
         """The one that shows how these steps began: the first in them, and else the last before them."""
         offset = self.offsets[rank]
         traces = [
             replace(each, first_step=each.first_step + offset, last_step=each.last_step + offset)
-            for each in self._ranks[rank].traces
+            for each in self._traces[rank]
             if each.first_step + offset <= span.last
         ]
         inside = [each for each in traces if each.first_step >= span.first and each.last_step <= span.last]
@@ -86,7 +110,7 @@ class Causes:
 
     def pipeline(self) -> Pipeline | None:
         """From the trace in which a pipeline was slowest."""
-        traces = [(rank, each) for rank, owner in self._ranks.items() for each in owner.traces if each.stages]
+        traces = [(rank, each) for rank, own in self._traces.items() for each in own if each.stages]
         if not traces:
             return None
         rank, trace = max(traces, key=lambda pair: pair[1].pipeline_time or 0)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...logs.table import Array
 from ...records import causes
-from ..figures.parts import INPUT, Part, StepParts
+from ..figures.parts import HOST, INPUT, Part, StepParts
 from ..figures.stretches import stalled_seconds
 from ..finding_types import TURNOVER, Overhead, Stalls
 from .causes import PYTHON
@@ -37,6 +37,8 @@ def turnover(evidence: Evidence) -> Iterator[Overhead]:
     rank, part = max(owners, key=lambda owner: (len(owners[owner]), owner[0] is None))
     seconds, (first, last) = float(lost.sum()), evidence.span(starts)
     source, name, named = _named(evidence, rank, (*PYTHON, causes.DATA, causes.TURNOVER), starts, typical)
+    if source in PYTHON and named < _seconds_of(evidence, rank, name) / 3:
+        return  # it is slow at other steps too
     is_large = source in PYTHON or (starts.sum() > 1 and typical >= _TURNOVER_SHARE * evidence.training)
     if source != causes.DATA and (rank is not None or not is_large):
         return
@@ -97,6 +99,13 @@ def stalls(evidence: Evidence) -> Iterator[Stalls]:
     for _ in range(_reach(steps)):
         rare[:-1] |= rare[1:].copy()
     evidence.explain(rare)
+
+
+def _seconds_of(evidence: Evidence, rank: int | None, name: str | None) -> float:
+    """What a callback or hook takes in all measured steps."""
+    steps = evidence.steps
+    names = evidence.causes.by_name(steps.ranks[0] if rank is None else rank, HOST, evidence.span())
+    return names.get(name or "", 0.0) * len(steps)
 
 
 def _reach(steps: StepParts) -> int:

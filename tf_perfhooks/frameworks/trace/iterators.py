@@ -42,7 +42,7 @@ class Node:
     #: Its last event.
     event: Event | None = None
     label: str = ""
-    #: For a nameless stage inside an interleave, that interleave.
+    #: For a nameless stage inside an interleave, that interleave, and for a cache, its reader or writer.
     counts_as: Node | None = None
     is_python: bool = False
 

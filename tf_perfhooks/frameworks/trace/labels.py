@@ -77,6 +77,8 @@ def add_labels(top: Node, groups: Iterable[list[Plan]]) -> None:
         is_named = label and all(plan.name for plan in guesses[0])
         if (maker := _maker_of(node)) and (not is_named or label == maker.label):
             node.counts_as = maker.counts_as or maker
+        elif node.parent and node.kind == "Cache":  # it only hands over to a reader or a writer
+            node.counts_as = node.parent.children.get((f"{node.name}Impl", node.index))
         node.label = label or method_name(_FUSED.get(node.kind, (node.kind,))[-1])
 
 

@@ -10,7 +10,7 @@ import os
 from statistics import fmean
 
 from ...core.masking import mask_text
-from ...records.causes import Stage
+from ...records.causes import Stage, is_cache
 from .iterators import INNER, Iterators, Node
 
 _MOST_STAGES, _LEAST_SHARE = 12, 0.01
@@ -37,7 +37,7 @@ class Pipeline:
         self.seconds = max(self._slowest, self._in_pool / self._threads)
 
     def stages(self) -> list[Stage]:
-        """From the source to the end, without those that take next to nothing."""
+        """From the source to the end, without those that take next to nothing, but for a cache."""
         stages = [self._stages[node] for node in self._top.walk() if node in self._stages]
         total = sum(stage.seconds for stage in stages)
         costliest = sorted((stage.seconds for stage in stages), reverse=True)[:_MOST_STAGES]
@@ -46,7 +46,7 @@ class Pipeline:
         for stage in stages:
             seen.append(stage.name)
             stage.name += f" #{count}" if (count := seen.count(stage.name)) > 1 else ""
-        return [stage for stage in stages if stage.seconds >= least and stage.seconds]
+        return [stage for stage in stages if is_cache(stage) or (stage.seconds >= least and stage.seconds)]
 
     def _add(self, node: Node, elements: float, threads: float) -> float:
         """Returns the seconds that the node's reader spends in it, for the `elements` of one batch.
