@@ -73,7 +73,8 @@ def test_a_launch_after_the_compression_is_the_next_run(tmp_path):
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_a_crash_keeps_its_stack(tmp_path, suffix):
     file = NamedFile(tmp_path).log(*health.ProcessInfo(1, 0.0, 5.0, None).to_record()).train([0.1] * 20)
-    dump = 'Fatal Python error: Segmentation fault\n\nCurrent thread 0x1 (most recent call first):\n  File "a.py", line 3 in f\n'
+    dump = "Fatal Python error: Segmentation fault\n\n"
+    dump += 'Current thread 0x1 (most recent call first):\n  File "a.py", line 3 in f\n'
     for cause in stacks.CAUSES:
         stacks.dump_path(file.path, "a", cause).write_text(dump if cause == stacks.CRASHED else "")
     os.utime(file.path, (1002, 1002))

@@ -130,6 +130,8 @@ class ParsedFile:
         self.ranks: defaultdict[int, RankRecords] = defaultdict(lambda: RankRecords(is_partial))
         #: The numbers of the damaged lines, in order.
         self.damaged: list[int] = []
+        #: The files that were read before the one of `name`, each with the number of its last line here.
+        self.earlier_parts: dict[str, int] = {}
         self.unfinished_line: int | None = None
         #: Whether its old records are dropped. Then no block has scattered columns.
         self.is_partial = is_partial
@@ -139,6 +141,14 @@ class ParsedFile:
         """The position of a line's next record."""
         self._position = max(self._position + 1, line << LINE_BITS)
         return self._position
+
+    def damaged_by_file(self) -> dict[str, list[int]]:
+        found, before = {}, 0
+        for name, last in {**self.earlier_parts, self.name: max(self.damaged, default=0)}.items():
+            if lines := [line - before for line in self.damaged if before < line <= last]:
+                found[name] = lines
+            before = last
+        return found
 
     def skip(self, line: int) -> None:
         index = bisect_left(self.damaged, line)

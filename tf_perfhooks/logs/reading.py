@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from functools import lru_cache
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from .log import TRAINING, ParsedFile
 from .rank import RankRun
 from .recent import Window
 from .run import RunLog
-from .source import COMPRESSED_SUFFIXES
+from .source import COMPRESSED_SUFFIXES, head_of
 
 _LOG_FILE = re.compile(
     rf"dllogger(?:\.rank(\d+)|\.(evaluator))?\.json(?:{'|'.join(map(re.escape, COMPRESSED_SUFFIXES))})?"
@@ -72,15 +73,35 @@ def _last_position(run: RunLog) -> float:
 
 def log_files(folder: Path) -> list[Path]:
     """The profiler's files in a folder, by rank, with the evaluator's last."""
-    return [folder / name for name in _log_names(folder)]
+    return [folder / names[0] for names in _log_names(folder)]
 
 
-def _log_names(folder: Path | str) -> list[str]:
-    found = {}
-    for name in sorted(os.listdir(folder), reverse=True):  # so that a file wins over its compressed copy
+def _log_names(folder: Path | str) -> list[list[str]]:
+    """For each rank, its plain file before any compressed ones."""
+    found: defaultdict[tuple[bool, int], list[str]] = defaultdict(list)
+    for name in sorted(os.listdir(folder)):
         if match := _LOG_FILE.fullmatch(name):
-            found[bool(match[2]), int(match[1] or 0)] = name
+            found[bool(match[2]), int(match[1] or 0)].append(name)
     return [found[key] for key in sorted(found)]
+
+
+def _parts(paths: list[str]) -> list[str]:
+    """One rank's files in the order of their writing, without copies.
+
+    A launch that finds its log compressed starts a new plain one.
+    """
+    if len(paths) == 1:
+        return paths
+    try:
+        heads: dict[str, bytes] = {}
+        for path in paths:
+            if (head := head_of(path)) and not any(
+                each.startswith(head) or head.startswith(each) for each in heads.values()
+            ):
+                heads[path] = head
+        return sorted(heads, key=lambda path: (path.endswith(".json"), os.path.getmtime(path))) or paths[:1]
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror or error}") from error
 
 
 class LogReader:
@@ -97,13 +118,20 @@ class LogReader:
         A last line without a newline waits for its end, unless this is the `final` call.
         """
         is_folder = self.path != "-" and os.path.isdir(self.path)
-        paths = [str(_path(self.path, name)) for name in _log_names(self.path)] if is_folder else [self.path]
+        names = _log_names(self.path) if is_folder else []
+        # A follower has no use for what was compressed before the plain file began.
+        paths = [
+            [str(_path(self.path, name)) for name in each[: 1 if self._is_recent else None]] for each in names
+        ]
+        paths = list(map(_parts, paths)) if is_folder else [[self.path]]
         if not paths:
             raise NotALog(
                 f"{self.path} holds no dllogger.json. Give the folder that does, or the log file itself."
             )
         window = Window.for_one_of(len(paths)) if self._is_recent else None
-        self._files = {path: self._files.get(path) or LogFile(path, window) for path in paths}
+        self._files = {
+            path: self._files.get(path) or LogFile(path, window, earlier) for *earlier, path in paths
+        }
         ranks: list[ParsedFile] = []
         evaluators: list[RankRun] = []
         notes = []
@@ -129,7 +157,8 @@ class LogReader:
         if continued := continued_runs(jobs):
             jobs = merge(files := _split(parsed, continued))
         beside = evaluators_by_lead([job.ranks[0] for job in jobs], evaluators)
-        paths, runs = [_path(path) for path in self._files if path != "-"], []
+        earlier = [path for contents in parsed for path in contents.earlier_parts]
+        paths, runs = [_path(path) for path in (*self._files, *earlier) if path != "-"], []
         for number, job in enumerate(jobs, 1):
             ranks, lead, alone = job.ranks, job.ranks[0], []
             if not lead.profiled:

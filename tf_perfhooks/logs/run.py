@@ -69,7 +69,7 @@ class RunLog:
     def skipped(self) -> dict[str, list[int]]:
         """The numbers of the damaged lines in each file."""
         files = [rank.contents for rank in (*self.ranks, *self.evaluators)]
-        return {file.name: file.damaged for file in files if file.damaged}
+        return {name: lines for file in files for name, lines in file.damaged_by_file().items()}
 
     def names(self, rank: int | None = None) -> list[str]:
         """The keys that have a series."""

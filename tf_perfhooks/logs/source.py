@@ -18,6 +18,11 @@ _UNPACKED_AT_ONCE = 1 << 10
 _HEAD = 256
 
 
+def head_of(path: str) -> bytes:
+    """The start of a file's content, which tells a copy from another log."""
+    return next(Source(path).pieces(), b"")[:_HEAD]
+
+
 class Source:
     """A path, or stdin for `-`."""
 

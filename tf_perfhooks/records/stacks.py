@@ -97,6 +97,10 @@ def read_dump(log: str | Path, run_id: str, cause: str) -> Dump | None:
             text = file.read(_MOST_BYTES)
     except (OSError, ValueError):
         return None
+    return parse_dump(text, cause, status.st_mtime)
+
+
+def parse_dump(text: str, cause: str, time: float) -> Dump:
     head, *blocks = _DUMPED_THREAD.split(text)
     threads = {}
     for block in blocks:  # the main thread comes last
@@ -107,4 +111,4 @@ def read_dump(log: str | Path, run_id: str, cause: str) -> Dump | None:
     stack = threads.popitem()[1] if threads else ""
     fatal = next((name for words, name in _FATAL_SIGNALS.items() if words in head), None)
     signal = "SIGTERM" if cause == TERMINATED else fatal
-    return Dump(cause, signal, with_python_ops(stack, threads.values()), threads, status.st_mtime)
+    return Dump(cause, signal, with_python_ops(stack, threads.values()), threads, time)

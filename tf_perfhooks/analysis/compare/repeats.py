@@ -96,7 +96,11 @@ def variant_repeats(results: Results, variant: VariantResult, most: int | None =
     found = []
     for repeat in [each for each in variant.repeats if each.exit_code == 0][:most]:
         log = Path(results.folder, repeat.log) if repeat.log else None
-        if log and log.is_file() and log in log_files(log.parent):
-            log = log.parent  # with the other ranks
+        if (
+            log
+            and log.parent.is_dir()
+            and any(log in (each, each.with_suffix("")) for each in log_files(log.parent))
+        ):
+            log = log.parent  # with the other ranks, also where they have been compressed since
         found.append(Repeat(read_run(log) if log and log.exists() else None, repeat.results))
     return found

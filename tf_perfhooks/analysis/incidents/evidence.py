@@ -9,6 +9,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Callable
 
@@ -18,7 +19,7 @@ from ...core.process import process_state
 from ...logs.grouping.pairing import MOST_SKEW
 from ...logs.log import TRAINING
 from ...logs.rank import RankRun
-from ...logs.source import COMPRESSED_SUFFIXES
+from ...logs.source import COMPRESSED_SUFFIXES, Source
 from ...records import health, keys, stacks
 from .state import ALIVE, GONE, LONGEST_DELAY, MISSED_BEATS, SUSPENDED, Memory, RankState
 
@@ -101,8 +102,7 @@ def _add_files(
         return
     if found.silence is None:
         found.silence = max(now(path.parent) - written, 0.0) if silence is None else silence
-    log = path.with_suffix("") if path.suffix in COMPRESSED_SUFFIXES else path
-    terminated, crashed, frozen = (stacks.read_dump(log, str(run.run_id), cause) for cause in stacks.CAUSES)
+    terminated, crashed, frozen = (_dump(run, cause) for cause in stacks.CAUSES)
     pause = MISSED_BEATS * (found.interval or 0.0)
 
     # A program may handle SIGTERM and go on.
@@ -128,6 +128,19 @@ def _add_files(
     is_hang = found.is_hung or (seconds > hang_after and not is_excused)
     stack = dump.stack if dump else found.stall.stack if found.stall else ""
     found.stall = health.Stall(is_hang, found.step, found.activity or keys.TRAIN, found.phase, seconds, stack)
+
+
+def _dump(run: RankRun, cause: str) -> stacks.Dump | None:
+    """Where a whole folder was compressed, its stack files are too."""
+    log = run.contents.name
+    for name in (log, *run.contents.earlier_parts):
+        if name.endswith(COMPRESSED_SUFFIXES):
+            log, suffix = os.path.splitext(name)
+            with suppress(OSError, ValueError):
+                packed = f"{stacks.dump_path(log, str(run.run_id), cause)}{suffix}"
+                if text := b"".join(islice(Source(packed).pieces(), 2)).decode(errors="replace"):
+                    return stacks.parse_dump(text, cause, os.path.getmtime(packed))
+    return stacks.read_dump(log, str(run.run_id), cause)
 
 
 def _time_of_file_system(folder: Path) -> float:

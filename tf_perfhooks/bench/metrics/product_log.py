@@ -11,6 +11,7 @@ from ...analysis.summary_types import Summary
 from ...core.errors import InputError
 from ...logs.reading import read_run
 from ...logs.results import LoggedThroughput
+from ...logs.source import COMPRESSED_SUFFIXES
 from ...records import keys
 from .scrape import Measurement
 
@@ -28,8 +29,10 @@ class ProductLog(NamedTuple):
 
 def find(folder: Path) -> ProductLog | None:
     """The log in the folder or, failing that, below it. None where there is none, or another program's."""
-    name = keys.log_file_name(0)
-    homes = [folder] if (folder / name).exists() else sorted(path.parent for path in folder.rglob(name))
+    names = [keys.log_file_name(0) + suffix for suffix in ("", *COMPRESSED_SUFFIXES)]
+    homes = [folder]
+    if not any((folder / name).exists() for name in names):
+        homes = sorted({path.parent for path in folder.rglob(f"{names[0]}*") if path.name in names})
     if len(homes) > 1:
         listed = ", ".join(str(home.relative_to(folder)) for home in homes[:3])
         return _unusable(homes[0], f"there are {len(homes)} logs ({listed}); write one a run")

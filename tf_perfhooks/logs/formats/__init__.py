@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ...core.errors import InputError
 from ..log import ParsedFile
 from ..recent import Window, continues_a_run, forget
@@ -30,12 +32,21 @@ class FileParser:
         #: The lines around the first record, to be read again if a better format shows up among them.
         self._head: list[Chunk] = []
         self._head_size = 0
+        self._earlier_parts: dict[str, int] = {}
 
     def feed(self, data: bytes) -> None:
         if data:
             self._problem = "has no DLLogger or NVLOG records"
         for chunk in self._lines.feed(data):
             self._read(chunk)
+
+    def feed_earlier_part(self, source: Source) -> None:
+        last = b"\n"
+        for last in source.pieces():
+            self.feed(last)
+        if source.cut or not last.endswith(b"\n"):
+            self.feed(b"\0\n" if source.cut else b"\n")  # a NUL is damage in any format
+        self._earlier_parts[source.name] = self._lines.next_line - 1
 
     def close(self, *, cut: bool = False) -> None:
         """Reads a last line that has no newline. `cut` says that the file's end is known to be lost."""
@@ -59,6 +70,7 @@ class FileParser:
         if self._reader is None:
             raise NotALog(f"{self.name} {self._problem}")
         contents = self._reader.result()
+        contents.earlier_parts = self._earlier_parts
         for line in self._lines.too_long:
             contents.skip(line)
         if not any(contents.ranks.values()):
@@ -90,15 +102,17 @@ class FileParser:
 class LogFile:
     """A file, or stdin for `-`. Each `read` parses only the bytes that are new."""
 
-    def __init__(self, path: str, window: Window | None = None) -> None:
-        """With a `window`, only the recent records are kept."""
-        self.window = window
+    def __init__(self, path: str, window: Window | None = None, earlier: Sequence[str] = ()) -> None:
+        """With a `window`, only the recent records are kept. The `earlier` files hold the log's start."""
+        self.window, self._earlier = window, list(earlier)
         self._source = Source(path, window and window.skim)
         self._parser = FileParser(self._source.name, bool(window))
         self._emptied: FileParser | None = None
 
     def read(self, *, final: bool) -> ParsedFile:
         try:
+            while self._earlier:
+                self._parser.feed_earlier_part(Source(self._earlier.pop(0)))
             if self._source.was_rewritten():
                 self._source = Source(self._source.path, self.window and self.window.skim)
                 self._emptied, self._parser = self._parser, FileParser(self._source.name, bool(self.window))
