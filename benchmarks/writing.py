@@ -23,6 +23,7 @@ from pathlib import Path
 from statistics import median
 from types import SimpleNamespace
 from typing import Any, Callable, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
@@ -107,9 +108,12 @@ def json_cases(folder: Path) -> Iterator[Case]:
 
 
 def text_cases(folder: Path) -> Iterator[Case]:
-    name, peer = dllogger_peer(None)
-    work = logging_to(peer.log, PROFILER_STEP, sys.stdout.flush)
-    yield Case("stdout", through(backends.StdOutBackend(1)), name, work)
+    for what, path in (("/dev/null", os.devnull), ("a file", folder / "stdout.txt")):
+        # As after `python train.py > path`. A stdout that a program has replaced is written in another way.
+        with open(path, "w") as out, redirect_stdout(out), patch.object(sys, "__stdout__", out):
+            name, peer = dllogger_peer(None)
+            work = logging_to(peer.log, PROFILER_STEP, out.flush)
+            yield Case(f"stdout, to {what}", through(backends.StdOutBackend(1)), name, work, 2)
 
     file = (folder / "peer.csv").open("w", buffering=1, newline="")
     table = csv.DictWriter(file, ["epoch", "step", "timestamp", *PROFILER_STEP])

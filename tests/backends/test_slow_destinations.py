@@ -213,7 +213,7 @@ def test_case_40_a_pipe_that_is_read_late_gets_every_line_in_order(tmp_path):
     ) as child:
         while child.poll() is None and not (tmp_path / "trained").exists():
             time.sleep(0.02)
-        _, *steps, summary = child.stdout.read().decode().splitlines()
+        _, *steps, summary, _ = child.stdout.read().decode().splitlines()
     assert [line.partition(")")[0].split()[-1] for line in steps] == [str(n) for n in range(1, 1501)]
     assert " - () " in summary
 

@@ -13,6 +13,7 @@ from .base import Backend, CopiedAsSettings, RecordOutbox, Verbosity, local_path
 from .csv_table import CsvTable, cells
 from .steps import parts_of
 
+_INT = frozenset({int})
 # Each kind's file, and the columns that take the parts of its step.
 _FILES = {
     RecordKind.TRAIN: ("training.csv", ("epoch", "step")),
@@ -47,17 +48,18 @@ class CSVBackend(CopiedAsSettings, Backend):
         if not (file := _FILES.get(record_kind(step, data))):
             return
         name, step_columns = file
-        parts = parts_of(step)
-        if len(parts) < len(step_columns):  # a bare step has no epoch
-            parts.insert(0, None)
-        row = dict(zip(step_columns, parts))
-        if len(parts) > 3:
-            row["batch"] = parts[2:]
-        row["timestamp"] = timestamp.timestamp()
-        if not row.keys().isdisjoint(data):
-            data = {f"user_{key}" if key in row else key: value for key, value in data.items()}
-        row.update(data)
-        self._tables[name].put((tuple(row), cells(list(row.values()))), step, data)
+        parts = step if type(step) is tuple and _INT.issuperset(map(type, step)) else parts_of(step)
+        if len(parts) != len(step_columns):
+            if len(parts) < len(step_columns):  # a bare step has no epoch
+                parts = [None, *parts]
+            elif len(parts) > 3:
+                parts = [*parts[:2], list(parts[2:])]
+            parts = parts[: len(step_columns)]
+        own = (*step_columns, "timestamp")
+        if any(map(data.__contains__, own)):
+            data = {f"user_{key}" if key in own else key: value for key, value in data.items()}
+        row = (*own, *data), cells([*parts, timestamp.timestamp(), *data.values()])
+        self._tables[name].put(row, step, data)
 
     def flush(self) -> None:
         for table in self._tables.values():

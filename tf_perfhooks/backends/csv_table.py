@@ -87,7 +87,9 @@ class CsvTable(Sink[Row]):
         file = self._file
         try:
             self._lock_current_file()
-            lines = [self._line(*waiting.popleft()) for _ in range(len(waiting))]
+            lines = [self._line(*waiting.popleft())] if waiting else []
+            if waiting:  # one row is the rule, and is quicker without the loop
+                lines += [self._line(*waiting.popleft()) for _ in range(len(waiting))]
             if len(self._columns) == self._header_width or not self._widen(lines):
                 file.write(text := b"".join(lines))
                 self._size += len(text)

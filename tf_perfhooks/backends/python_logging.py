@@ -21,7 +21,7 @@ class LoggingBackend(StdOutBackend):
     Each `LogRecord` also has the record's `step` and `data`, for filters and structured formatters.
     """
 
-    _OPEN_STATE = ("_shortener", "_file", "_logger")
+    _OPEN_STATE = (*StdOutBackend._OPEN_STATE, "_file", "_logger")
     _KEPT = ""
 
     def __init__(

@@ -8,7 +8,7 @@ import sys
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any, Callable
 
@@ -19,9 +19,13 @@ from ..core.terminal import printable, wait_for_room
 from ..core.values import SCALAR_TYPES, to_builtin
 from .append_file import is_on_network
 from .base import Backend, CopiedAsSettings, RecordOutbox
+from .line_templates import Filler, filler_for
 
 #: A pipe takes this many bytes in one piece, and without blocking once it has room.
 _PIPE_BYTES = 4096
+_NUMBER_TYPES = frozenset({float, int, type(None)})
+_MOST_FILLERS = 100
+_SECOND = timedelta(seconds=1)
 
 
 def default_step_format(step: Any) -> str:
@@ -35,8 +39,8 @@ def default_metric_format(metric: str, metadata: Mapping[str, Any], value: Any) 
         value = to_builtin(value)
     try:
         text = ("{" + metadata.get("format", "") + "}").format(value)
-    except (TypeError, ValueError, LookupError, AttributeError):  # the format is not for this value
-        text = str(value)
+    except (TypeError, ValueError, LookupError, AttributeError, OverflowError):
+        text = str(value)  # the format is not for this value
     return f"{metric} : {text} {metadata.get('unit', '')}"
 
 
@@ -51,6 +55,9 @@ class _Stdout(Sink[tuple[Any, bytes]]):
 
     def take(self, waiting: deque[tuple[Any, bytes]]) -> int:
         count = left = len(waiting)
+        if count == 1 and self.is_local:
+            _write(*waiting.popleft())
+            return 1
         while left:
             out = waiting[0][0]
             if not self.is_local:
@@ -62,15 +69,13 @@ class _Stdout(Sink[tuple[Any, bytes]]):
         return count
 
 
-def _is_file(out: Any) -> bool:
-    return type(out) is io.TextIOWrapper and not out.closed and out.seekable() and "write" not in vars(out)
-
-
 @lru_cache(maxsize=1)
-def _is_on_network(out: io.TextIOWrapper) -> bool:
+def _is_local_file(out: io.TextIOWrapper) -> bool:
+    if out.closed or not out.seekable():
+        return False
     with suppress(OSError):  # it wraps a buffer in memory
-        return is_on_network(os.fstat(out.fileno()).st_dev)
-    return False
+        return not is_on_network(os.fstat(out.fileno()).st_dev)
+    return True
 
 
 def _encoding(out: Any) -> str:
@@ -85,8 +90,10 @@ def _write(out: Any, data: bytes) -> None:
             out.flush()
             return
         # Past Python's buffer, which a signal handler can't enter and a forked child would print again.
-        with suppress(RuntimeError):
+        try:  # noqa: SIM105  `suppress` is slower than the write
             out.flush()
+        except RuntimeError:
+            pass
         while data:
             try:
                 data = data[os.write(out.fileno(), data) :]
@@ -105,7 +112,9 @@ STDOUT = RecordOutbox(_Stdout())
 def print_line(line: str, step: Any = None, data: Mapping[str, Any] | None = None) -> None:
     """Prints in one write, so that a launcher's pipe neither delays nor splits the line."""
     if (out := sys.stdout) is not None:
-        STDOUT.sink.is_local = _is_file(out) and not _is_on_network(out)
+        STDOUT.sink.is_local = (
+            type(out) is io.TextIOWrapper and "write" not in vars(out) and _is_local_file(out)
+        )
         STDOUT.put((out, f"{line}\n".encode(_encoding(out), "backslashreplace")), step, data)
 
 
@@ -117,7 +126,7 @@ def _as_text(value: Any, keep: str = "") -> Any:
 
 class StdOutBackend(CopiedAsSettings, Backend):
     inline = True
-    _OPEN_STATE: tuple[str, ...] = ("_shortener",)
+    _OPEN_STATE: tuple[str, ...] = ("_shortener", "_fillers", "_second")
     #: The control characters that a value may keep. DLLogger prints a text of several lines as such.
     _KEPT = "\n\t"
 
@@ -137,6 +146,9 @@ class StdOutBackend(CopiedAsSettings, Backend):
 
     def _reset(self) -> None:
         self._shortener = Shortener("text")
+        self._fillers: dict[tuple[str, ...], Filler] = {}
+        #: The last record's second, its end, and the template of its prefix.
+        self._second = (datetime.max, datetime.min, "")
 
     def metadata(
         self, timestamp: datetime, elapsedtime: float, metric: str, metadata: Mapping[str, Any]
@@ -144,6 +156,7 @@ class StdOutBackend(CopiedAsSettings, Backend):
         self._metadata[metric].update(metadata)
         if "unit" in metadata:
             self._metadata[metric]["unit"] = _as_text(metadata["unit"])
+        self._fillers = {}
 
     def log(self, timestamp: datetime, elapsedtime: float, step: Any, data: Mapping[str, Any]) -> None:
         print_line(self.format(timestamp, step, data), step, data)
@@ -153,11 +166,37 @@ class StdOutBackend(CopiedAsSettings, Backend):
 
     def format(self, timestamp: datetime, step: Any, data: Mapping[str, Any]) -> str:
         """Control characters in the record are spelled out. Colours that the formats add are left alone."""
+        start, end, second = self._second
+        if self.prefix_format is not default_prefix_format or timestamp.tzinfo or not timestamp.microsecond:
+            prefix = self.prefix_format(timestamp)
+        else:
+            if not start <= timestamp < end:
+                start = timestamp.replace(microsecond=0)
+                self._second = (start, start + _SECOND, second := f"DLL {start}.%06d - ")
+            prefix = second % timestamp.microsecond
+        step_text = self.step_format(printable(step) if type(step) is str else step)
+        values, metrics = tuple(data.values()), ""
+        if self.metric_format is default_metric_format and _NUMBER_TYPES.issuperset(map(type, values)):
+            try:
+                metrics = (self._fillers.get(names := tuple(data)) or self._new_filler(names))(values)
+            except (TypeError, ValueError, OverflowError):  # a format is not for its value
+                metrics = ""
+        return f"{prefix}{step_text} {metrics or self._metrics(data)}"
+
+    def _new_filler(self, names: tuple[str, ...]) -> Filler:
+        if len(self._fillers) >= _MOST_FILLERS:
+            self._fillers = {}
+        if type(self).metadata is not StdOutBackend.metadata:  # a subclass may change a unit unnoticed
+            return lambda values: ""
+        fillers = self._fillers  # `metadata` may replace them meanwhile
+        fillers[names] = filler = filler_for(names, [self._metadata[name] for name in names])
+        return filler
+
+    def _metrics(self, data: Mapping[str, Any]) -> str:
         metadata, show = self._metadata, self.metric_format
         metrics = " ".join([show(key, metadata[key], value) for key, value in data.items()])
         if len(metrics) > LINE_LIMIT or not metrics.isprintable():
             data = self._shortener.fit(data) if len(metrics) > LINE_LIMIT else data
             pairs = data.items()
             metrics = " ".join([show(_as_text(k), metadata[k], _as_text(v, self._KEPT)) for k, v in pairs])
-        step_text = self.step_format(printable(step) if type(step) is str else step)
-        return f"{self.prefix_format(timestamp)}{step_text} {metrics}"
+        return metrics
