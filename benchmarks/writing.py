@@ -31,7 +31,6 @@ from tf_perfhooks import NamedTimer, SimpleTimer, backends
 from tf_perfhooks.dllogger import Logger
 
 CALLS = 500
-TARGET = 2.5
 
 _random = random.Random(0).random
 FOUR_FLOATS = {name: _random() for name in ("loss", "dice_loss", "total_loss", "images_per_second")}
@@ -95,7 +94,7 @@ def json_cases(folder: Path) -> Iterator[Case]:
     name, peer = dllogger_peer(folder / "peer.json")
     ours = backends.JSONStreamBackend(1, folder / "ours.json")
     for what, data, target in (
-        ("four floats", FOUR_FLOATS, TARGET),
+        ("four floats", FOUR_FLOATS, 3),
         ("a profiler step", PROFILER_STEP, None),
     ):
         yield Case(f"JSON, {what}", through(ours, data), name, logging_to(peer.log, data, peer.flush), target)
@@ -104,7 +103,12 @@ def json_cases(folder: Path) -> Iterator[Case]:
         peer.log(step, {key: float(value) for key, value in data.items()})
 
     work = logging_to(converted, NUMPY_FLOATS, peer.flush)
-    yield Case("JSON, four np.float32", through(ours, NUMPY_FLOATS), name, work)
+    yield Case("JSON, four np.float32", through(ours, NUMPY_FLOATS), name, work, 2)
+
+    # What any writer pays that hands each record to the operating system, which the peer does not.
+    fd, line = os.open(folder / "floor.json", os.O_WRONLY | os.O_APPEND | os.O_CREAT), bytes(300)
+    floor = logging_to(lambda step, data: os.write(fd, line), None, lambda: None)
+    yield Case("JSON, its write alone", floor, name, logging_to(peer.log, FOUR_FLOATS, peer.flush))
 
 
 def text_cases(folder: Path) -> Iterator[Case]:
