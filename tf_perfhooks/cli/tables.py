@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import click
@@ -67,14 +66,20 @@ def _fitted(grid: Grid, room: int) -> Iterator[Table]:
             yield _table(grid.title, columns, widths, gap, room)
             return
     keys, figures = columns[: grid.labels or 1], columns[grid.labels or 1 :]
-    for count in range(1, max(len(figures), 1) + 1):
-        edges = [math.ceil(len(figures) * number / count) for number in range(count + 1)]
-        parts = [keys + figures[start:end] for start, end in zip(edges, edges[1:])]
-        if all(_total([column.least for column in part], 2) <= room for part in parts):
-            yield from (_table(grid.title, part, _shared(part, room), 2, room) for part in parts)
-            return
+    parts = [keys + figures[:1]]
+    for column in figures[1:]:
+        if _least([*parts[-1], column]) > room:
+            parts.append(keys[:])
+        parts[-1].append(column)
+    if all(_least(part) <= room for part in parts):
+        yield from (_table(grid.title, part, _shared(part, room), 2, room) for part in parts)
+        return
     for row in range(len(grid.rows)):
         yield _labelled([(column.header, column.cells[row]) for column in columns], room, grid.title)
+
+
+def _least(columns: list[_Column]) -> int:
+    return _total([column.least for column in columns], 2)
 
 
 def _total(widths: list[int], gap: int) -> int:
