@@ -63,6 +63,11 @@ def test_beside_a_bar_the_summary_has_the_throughput_and_the_users_results(capsy
     assert words == ["()", "average_images_per_second", ":", "9.0000", "dice_mean", ":", "0.7500"]
 
 
+def test_without_log_every_only_the_last_line_is_printed(capsys, tmp_path):
+    lines = run(capsys, [9, 9, 1, 3], tmp_path, backends=[ProgressBackend(None)])
+    assert lines == [f"10.00 images/s. For details, run: perfhooks summary {tmp_path}"]
+
+
 def test_columns_line_up(capsys):
     lines = [line for line in run(capsys, [0.19, 0.21] * 3 + [0.19] * 100) if "time_left" in line]
     assert len({(line.index("images_per_second"), line.index("time_left")) for line in lines}) == 1

@@ -67,14 +67,15 @@ class _Window:
 class _Printer:
     """Prints DLLogger's lines, with numbers rounded and columns that line up."""
 
-    def __init__(self, stderr: bool) -> None:
-        self._stderr = stderr
+    def __init__(self, stderr: bool, is_quiet: bool) -> None:
+        self._stderr, self._is_quiet = stderr, is_quiet
         self.units, self.step_width, self.is_beside_bar = {"progress": "%"}, 0, False
         self._widths: dict[str, int] = {}
         self._shortener = Shortener("stdout")
 
     def print(self, timestamp: datetime, step: Any, data: Mapping[str, Any]) -> None:
-        if not (data := {key: value for key, value in data.items() if value is not None}):
+        data = {key: value for key, value in data.items() if value is not None}
+        if self._is_quiet or not data:
             return
         step_width = self.step_width if record_kind(step, data) is _TRAIN else 0
         time = timestamp.isoformat(" ", "seconds" if self.is_beside_bar else "microseconds")
@@ -109,6 +110,7 @@ class ProgressBackend(CopiedAsSettings, Backend):
     """Prints every `log_every`th step with the rate since the line before, and the summaries in short.
 
     Where Keras shows its own progress, it prints only the throughput, after each epoch and at the end.
+    With `log_every=None` it prints only a run's last line.
     It is the profiler's default. Put it in `backends=` to keep it beside others.
     """
 
@@ -117,14 +119,14 @@ class ProgressBackend(CopiedAsSettings, Backend):
     #: The profiler sets this to its `out_dir`, for the command that ends a run.
     log_folder: str | None = None
 
-    def __init__(self, log_every: int = 10, *, stderr: bool = False) -> None:
+    def __init__(self, log_every: int | None = 10, *, stderr: bool = False) -> None:
         self._stderr = stderr
         super().__init__(Verbosity.DEFAULT)
         self._log_every = log_every
         self._reset()
 
     def _reset(self) -> None:
-        self._printer = _Printer(self._stderr)
+        self._printer = _Printer(self._stderr, is_quiet=not self._log_every)
         self._windows: dict[str, _Window] = {}
         self._training: _Window | None = None
         #: The segment that the next summary ends. Evaluations may run inside it.
@@ -140,7 +142,7 @@ class ProgressBackend(CopiedAsSettings, Backend):
     def log(self, timestamp: datetime, elapsedtime: float, step: Any, data: Mapping[str, Any]) -> None:
         kind = record_kind(step, data)
         if window := self._training if kind is _TRAIN else self._windows.get(kind.value):
-            if self._printer.is_beside_bar:
+            if self._printer.is_beside_bar or not self._log_every:
                 return
             if keys.WARMUP in data:
                 window.warmup_steps += 1
