@@ -1,6 +1,6 @@
 """How fast a log becomes a summary, against standard-library loops into columns, and how long commands take.
 
-python benchmarks/reading.py            about two minutes
+python benchmarks/reading.py            about a minute and a half
 python benchmarks/reading.py --scale    also 10 million steps and 512 ranks, which take 5 GB of disk
 """
 
@@ -30,7 +30,7 @@ def work(path):
     with open(path) as file:
         for line in file:
             record = json.loads(line[5:])
-            if record["type"] == "LOG" and isinstance(record["step"], list):
+            if record["type"] == "LOG" and isinstance(record["step"], list) and record["step"]:
                 columns["step"].append(record["step"][-1])
                 for key, value in record["data"].items():
                     columns[key].append(value)
@@ -157,6 +157,8 @@ def write(path: Path, steps: int, make=profiler_step, rank: int = 0, ranks: int 
             if own and not step % 116:  # every five seconds
                 sample = {"n": step, "cpu_percent": rng.random() * 100, "memory_bytes": 1 << 30}
                 file.write(line(step * 0.043, '"SYSTEM"', json.dumps(sample)))
+        for step, record in (('"PARAMETER"', {"run_final": True}), ("[]", {"steps": steps})) if own else ():
+            file.write(line(steps * 0.043, step, json.dumps(record)))
     return path
 
 
@@ -215,7 +217,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--records", type=int, default=1_000_000)
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--scale", action="store_true")
     options = parser.parse_args()
     many, fewer = options.records, options.records * 3 // 10

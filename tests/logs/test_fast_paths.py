@@ -95,7 +95,9 @@ def summer_time_starts(monkeypatch):
     time.tzset()
 
 
-@pytest.mark.parametrize("tag", ["", "[{}]<stdout>:", "[1,{}]<stdout>:", "[{}] ", "{}: "])
+@pytest.mark.parametrize(
+    "tag", ["", "[{}]<stdout>:", "[1,{}]<stdout>:", "[{}] ", "{}: ", "2026-03-01T10:00:0{}.5Z stdout F "]
+)
 @pytest.mark.parametrize(
     "record",
     [
@@ -109,7 +111,7 @@ def test_stdout(tmp_path, monkeypatch, summer_time_starts, tag, record):
     with path.open("w") as file:
         for step in range(STEPS):
             loss = rng.choice(ODD_NUMBERS) if rng.random() < 0.05 else rng.random()
-            date = datetime.fromtimestamp(summer_time_starts + step + rng.random())
+            date = datetime.fromtimestamp(summer_time_starts + step + rng.choice([0, rng.random()]))
             file.write(f"{tag.format(step % 3)}DLL {date} - {record.format(step=step, loss=loss)}\n")
             file.write(rng.choice(["INFO: saving\n", "DLL 2024-03\n", "\n", *[""] * 40]))
     assert_read_alike(path, monkeypatch, captured.PrintedReader, "read_line")

@@ -253,7 +253,9 @@ class Table:
         """A key's rows and values as they were logged, block by block. Nulls are left out."""
         for rows, values in self._holding(key):
             if isinstance(values, list):
-                yield from ((rows.take(held), each) for held, each in values if each is not None)
+                for held, each in values:
+                    if each is not None:
+                        yield rows if len(held) == len(rows) else rows.take(held), each
             elif values is not None:
                 yield rows, values
 
@@ -267,23 +269,31 @@ class Table:
         order = slice(None) if _ascending(rows) else rows.argsort(kind="stable")
         return rows[order], values[order]
 
+    def is_number(self, key: str) -> Array:
+        """Whether a key is a number, for every row."""
+        found = np.zeros(len(self.position), bool)
+        for piece in self.pieces(key):
+            if piece[1].dtype != bool:
+                found.put(_numbers(*piece)[0], True)
+        return found
+
     def has_numbers(self, key: str) -> bool:
         return any(len(_numbers(*piece)[0]) for piece in self.pieces(key) if piece[1].dtype != bool)
 
     def column(self, key: str) -> Array:
         """A number for every row: NaN where there is none, and 1 for true."""
-        if len(self._blocks) == 1:
+        if len(self._blocks) == 1 and isinstance(self._first, slice):
             whole = self._blocks[0].columns.get(key)
-            if (
-                isinstance(whole, np.ndarray)
-                and not whole.dtype.hasobject
-                and len(whole) == len(self.position)
-            ):
+            if isinstance(whole, np.ndarray) and not whole.dtype.hasobject:
                 return whole.astype(np.float64)
+        found = [_numbers(*piece) for piece in self.pieces(key)]
+        is_whole = len(found) == len(self._blocks) and sum(len(rows) for rows, _ in found) == len(self)
+        if is_whole and isinstance(self._first, slice):
+            return _joined([values for _, values in found], np.float64)
         column = np.empty(len(self.position))
         column.fill(math.nan)
-        for piece in self.pieces(key):
-            column.put(*_numbers(*piece))
+        for rows, values in found:
+            column.put(rows, values)
         return column
 
     def data(self, start: int, stop: int) -> list[Data]:

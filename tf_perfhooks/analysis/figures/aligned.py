@@ -91,13 +91,7 @@ class AlignedSteps:
 
     def has_number(self, rank: Rank, key: str) -> Array:
         """Tells a NaN that a rank logged from a value that it left out."""
-
-        def present(table: Table) -> Array:
-            found = np.zeros(len(table), bool)
-            found[table.series(key)[0]] = True
-            return found
-
-        return self._gather([rank] if key in self.keys else [], present, False)
+        return self._gather([rank] if key in self.keys else [], lambda table: table.is_number(key), False)
 
     def first_column(self, key: str) -> Array:
         """At each step, the value of the first of `ranks` that logged the step."""

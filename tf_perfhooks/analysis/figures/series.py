@@ -59,7 +59,7 @@ def rank_series(source: AlignedSteps, key: str) -> Iterator[tuple[Rank, Series]]
             for each in (source.prefix + keys.SAMPLES, weight_key):
                 if each in source.keys:
                     logged = source.column(rank, each)[rows]
-                    np.copyto(weights, logged, where=np.isfinite(logged))
+                    weights = np.where(np.isfinite(logged), logged, weights)
             yield rank, Series(source, rows, values[rows], weights, rounded)
 
 

@@ -81,7 +81,7 @@ class PrintedReader(LineReader):
                 lines = Unmatched(chunk.lines)
                 batches = list(self._batches(chunk, lines))
                 text = lines.text.decode()
-                if not (self._open_mpi.may_join(text) or self._mpich.may_join(text)):
+                if not any(each.may_join(text) for each in (self._container, self._open_mpi, self._mpich)):
                     left = lines.indices.tolist()
                     for add in batches:
                         add()

@@ -14,7 +14,7 @@ _JSON_STREAM = re.compile(r'"stream": ?"(\w+)"')
 _decode_at = json.JSONDecoder(strict=False).raw_decode
 # `docker logs -t`, `kubectl logs --timestamps`, CI logs; and a CRI runtime's stream, with P for a part.
 # DLLogger's own time is followed by a dash.
-_STAMP = re.compile(
+STAMP = re.compile(
     r"\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[-+]\d\d:?\d\d)?\]?[ \t](?!- )"
     r"(?:(stdout|stderr) ([FP]) )?"
 )
@@ -28,7 +28,7 @@ class ContainerLines:
 
     def unwrap(self, line: str) -> list[str]:
         """The printed lines whose last parts have come. Raises ValueError for damage."""
-        if stamp := _STAMP.match(line):
+        if stamp := STAMP.match(line):
             text = line[stamp.end() :]
             return (
                 self._add(stamp[1], text.rstrip("\r\n") if stamp[2] == "P" else text) if stamp[1] else [text]
@@ -46,6 +46,9 @@ class ContainerLines:
             return [text]
         self._unfinished[stream] = text
         return []
+
+    def may_join(self, lines: str) -> bool:
+        return bool(self._unfinished) or "stdout P " in lines or "stderr P " in lines
 
     def rest(self) -> list[str]:
         return [self._unfinished.pop(stream) for stream in list(self._unfinished)]

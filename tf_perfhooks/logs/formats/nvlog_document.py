@@ -35,7 +35,7 @@ class Reader(LineReader):
     def result(self) -> ParsedFile:
         text, name = "".join(self._texts), self.contents.name
         start = next(MARKER.finditer(text)).start()
-        records = self.contents.ranks[0] = RankRecords()
+        records = self.contents.ranks[0] = RankRecords(self.contents.is_partial)
         try:
             for position, (step, data) in enumerate(_records(parse_json(text[start:])[0])):
                 records.add(position, math.nan, step, data)

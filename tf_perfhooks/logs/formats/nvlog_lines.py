@@ -100,9 +100,12 @@ class Reader(PrintedReader):
                 types = (np.int64, np.float64, np.int32, np.int8, np.float64)
                 self._values[rank].append(_Values(*map(np.array, zip(*singles), types)))
             values = _Values(*map(np.concatenate, zip(*self._values.pop(rank))))
-            order = values.position.argsort(kind="stable")
-            self._values[rank] = [values := _Values(*(each[order] for each in values))]
-            self.contents.ranks[rank] = _arrange(values, names, self._others)
+            if (values.position[1:] < values.position[:-1]).any():
+                order = values.position.argsort(kind="stable")
+                values = _Values(*(each[order] for each in values))
+            self._values[rank] = [values]
+            self.contents.ranks[rank] = log = RankRecords(self.contents.is_partial)
+            _arrange(values, names, self._others, log)
         return self.contents
 
 
@@ -114,7 +117,7 @@ def _value(printed: str, version: str) -> Any:
     return value_of(value) if isinstance(value, str) and version == "0.3" else value
 
 
-def _arrange(values: _Values, names: list[str], others: dict[int, Any]) -> RankRecords:
+def _arrange(values: _Values, names: list[str], others: dict[int, Any], log: RankRecords) -> None:
     """A value is of the iteration or epoch named last. Parameters come before, and results after."""
 
     def has_key(test: Callable[[str], object]) -> Array:
@@ -131,7 +134,7 @@ def _arrange(values: _Values, names: list[str], others: dict[int, Any]) -> RankR
     def varies(key: int) -> bool:
         return len({number(value_at(row)) for row in np.flatnonzero(values.key == key).tolist()} - {None}) > 1
 
-    log, counts = RankRecords(), values.kind == _INTEGER
+    counts = values.kind == _INTEGER
     is_epoch, is_iteration = counts & has_key(_EPOCH.fullmatch), counts & has_key(_ITERATION.fullmatch)
     is_end = has_key(_ENDS.__contains__)
     for row in np.flatnonzero(is_end).tolist():
@@ -176,4 +179,3 @@ def _arrange(values: _Values, names: list[str], others: dict[int, Any]) -> RankR
             keys.PARAMETER if is_parameter[row] else place,
             data,
         )
-    return log

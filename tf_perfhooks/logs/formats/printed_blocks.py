@@ -14,6 +14,7 @@ import numpy as np
 from ..dlll import REFUSALS
 from ..rank_tags import LEADING_TAG, rank_in
 from ..table import Array, floats
+from .containers import STAMP
 
 #: Matches what `numbers` takes, and a little more. A range is faster than `\d`.
 LOOSE_NUMBER = r"([-+.0-9e]+|nan|-?inf)"
@@ -40,9 +41,10 @@ class Unmatched:
         self.text = b"".join([b"\n", *lines])
 
     def take(self, tag: str, pattern: str) -> Matches:
-        """Takes the lines that have a launcher's tag like this one, for any rank, and then the pattern."""
-        any_rank = re.sub(r"\d+", r"\\d{1,6}", re.escape(tag))
-        compiled = re.compile(rf"\n{any_rank and f'({any_rank})'}{pattern}\r?(?=\n)".encode())
+        """Takes the lines that start like `tag`, with any time and rank, and go on with the pattern."""
+        stamp, tag = _without_stamp(tag)
+        stamp, tag = (re.sub(r"\d+", "[0-9]{1,9}", re.escape(each)) for each in (stamp, tag))
+        compiled = re.compile(rf"\n{stamp}{tag and f'({tag})'}{pattern}\r?(?=\n)".encode())
         pieces, stride = compiled.split(self.text), compiled.groups + 1
         gaps, *groups = (pieces[start::stride] for start in range(stride))
         passed = np.ones(len(gaps), np.int64)
@@ -56,12 +58,17 @@ class Unmatched:
         return Matches(indices, np.array(list(map(ranks.get, tags if len(ranks) > 1 else ranks))), groups)
 
 
+def _without_stamp(before: str) -> tuple[str, str]:
+    end = stamp.end() if (stamp := STAMP.match(before)) and stamp[2] != "P" else 0
+    return before[:end], before[end:]
+
+
 def leading_tag(line: str, record_start: int) -> str | None:
-    """What stands before a record, if that is nothing or a launcher's tag."""
-    tag = line[:record_start]
-    return (
-        tag if not tag or LEADING_TAG.fullmatch(tag.removesuffix(" ")) or LEADING_TAG.fullmatch(tag) else None
-    )
+    """What stands before a record, if that is at most a container's time and a launcher's tag."""
+    stamp, tag = _without_stamp(line[:record_start])
+    is_tag = LEADING_TAG.fullmatch(tag) or LEADING_TAG.fullmatch(tag.removesuffix(" "))
+    # Behind a time, MPICH's split lines would not be noticed.
+    return stamp + tag if not tag or (is_tag and not (stamp and tag.endswith("] "))) else None
 
 
 def numbers(texts: Sequence[bytes]) -> Array:

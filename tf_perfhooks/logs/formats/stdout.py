@@ -32,7 +32,7 @@ _OLD_VALUE = re.compile(r"(?<= )\S+ -> ")
 _FIRST_NUMBER = re.compile(rf"({NUMBER})(?:$| (?!->|x |\d)(\S*)(.*))", re.ASCII | re.DOTALL)
 _CELL = re.compile(rf"(?:(.{{1,80}}?) {{1,80}})??({NUMBER})(?:/\d+)?(?: {{1,9}}(\S+))?", re.ASCII)
 _LONE_NUMBER = re.compile(rf"(?<![^ (\[])({NUMBER})(?![^ ,)\]/])", re.ASCII)
-_LOCAL_TIME = r"DLL (\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d\.\d{6}) - "
+_LOCAL_TIME = r"DLL (\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:\.\d{6})?) - "
 _STEP_CELLS = ("epoch", "iter", "iteration", "step")
 
 Pair = tuple[str, Any, str]  # key, value and unit

@@ -27,7 +27,7 @@ _ABSENT = -1.3579246801357924e21
 _NAN, _SPELLED_NAN = b'": NaN', b'": %r' % _STAND_IN
 _FEWEST_LINES, _FEWEST_MIXED = 6, 32
 _MOST_SHAPES = 4
-_SAMPLED_LINES = 8
+_SAMPLED_LINES = 5
 #: A decoder with more keys than this for each that a record has is slower than the one for any keys.
 _MOST_ABSENT = 5
 _CODES = {float: "d", int: "q", bool: "?"}
@@ -90,7 +90,7 @@ def read_blocks(chunk: Chunk, contents: ParsedFile, known: KnownKeys) -> list[in
         shapes = [_shape_of(lines[each**3 * 7919 % 1_000_003 % len(lines)]) for each in range(1, count + 1)]
         shape = max(shapes, key=lambda each: shapes.count(each) if each else 0)
         # A refusal costs as much as a record.
-        if not (shape and 3 * shapes.count(shape) > count and batch.take_shape(shape)):
+        if not (shape and 5 * shapes.count(shape) > 2 * count and batch.take_shape(shape)):
             break
     if contents.is_partial:
         return list(batch.left.tolist())
@@ -189,9 +189,12 @@ def _columns(shape: _Shape, data: list[Any]) -> dict[str, Column]:
 
 
 def _loose_columns(shape: _Shape, data: list[Any]) -> dict[str, Column]:
-    """NumPy makes NaN of null, which no number in JSON is."""
-    cells = chain.from_iterable(map(msgspec.structs.astuple, data))
-    table = np.fromiter(cells, np.float64, len(data) * len(shape.keys)).reshape(len(data), -1).T.copy()
+    try:
+        pack = _packing((float,) * len(shape.keys))[0]
+        table = np.frombuffer(b"".join(starmap(pack, map(msgspec.structs.astuple, data))))
+    except struct.error:  # NumPy is slower, but makes NaN of null, which no number in JSON is
+        table = np.fromiter(chain.from_iterable(map(msgspec.structs.astuple, data)), np.float64)
+    table = table.reshape(len(data), -1).T.copy()
     is_null = np.isnan(table)
     is_number, rows = ~is_null & (table != _ABSENT), np.arange(len(data), dtype=np.min_scalar_type(len(data)))
     table[table == _STAND_IN] = np.nan
