@@ -178,14 +178,14 @@ def _last_rows(blocks: list[Block], count: int, starts: Sequence[int], since: in
         is_kept = position >= oldest
         for start, last in firsts:
             is_kept |= (position >= start) & (position <= last)
-        if len(alike) == 1 and is_kept.all():
+        rows = is_kept.nonzero()[0]
+        if len(alike) == 1 and len(rows) == len(position):
             found += alike
-        elif len(rows := is_kept.nonzero()[0]):
+        elif len(rows):
             rows = rows[position[rows].argsort()]
-            by_block = [(block.time, block.step, *block.columns.values()) for block in alike]
-            time, step, *columns = [
-                None if pieces[0] is None else np.concatenate(pieces).take(rows, 0)
-                for pieces in zip(*by_block)
-            ]
-            found.append(Block(position[rows], time, step, dict(zip(alike[0].columns, columns))))  # type: ignore[arg-type]
+            time = np.concatenate([block.time for block in alike])[rows]
+            step = np.concatenate([block.step for block in alike]).take(rows, 0)
+            by_key = zip(*[block.columns.values() for block in alike])
+            columns = [None if each[0] is None else np.concatenate(each)[rows] for each in by_key]
+            found.append(Block(position[rows], time, step, dict(zip(alike[0].columns, columns))))
     return found

@@ -286,6 +286,8 @@ class Table:
             whole = self._blocks[0].columns.get(key)
             if isinstance(whole, np.ndarray) and not whole.dtype.hasobject:
                 return whole.astype(np.float64)
+            if whole is None:
+                return np.array(math.nan).repeat(len(self.position))
         found = [_numbers(*piece) for piece in self.pieces(key)]
         is_whole = len(found) == len(self._blocks) and sum(len(rows) for rows, _ in found) == len(self)
         if is_whole and isinstance(self._first, slice):

@@ -41,6 +41,8 @@ class Evidence:
         self.found: list[Finding] = []
         #: For each rank whose pipeline was slow for a while, the last step of that.
         self.slow_until: dict[int, int] = {}
+        #: For each rank, the step of each system sample, and the samples of the measured steps.
+        self._sampled: dict[int, tuple[Array, Array]] = {}
 
     def span(self, steps: Array | slice = slice(None)) -> Span:
         numbers = self.steps.numbers[steps]
@@ -104,7 +106,10 @@ class Evidence:
 
     def samples(self, rank: int, *names: str) -> list[Array]:
         """A rank's system samples of the measured steps: each one's step and time, and these metrics."""
-        table, numbers = self.job.ranks[rank].table(keys.SYSTEM), self.job.numbers[self.job.rows]
-        steps = table.column(keys.LAST_STEP) + self.causes.offsets[rank]
-        inside = (steps >= numbers[0]) & (steps < numbers[-1]) if len(numbers) else np.zeros(len(steps), bool)
+        table = self.job.ranks[rank].table(keys.SYSTEM)
+        if rank not in self._sampled:
+            first, last = self.job.numbers[self.job.rows[[0, -1]]] if len(self.job.rows) else (0, 0)
+            steps = table.column(keys.LAST_STEP) + self.causes.offsets[rank]
+            self._sampled[rank] = steps, ((steps >= first) & (steps < last)).nonzero()[0]
+        steps, inside = self._sampled[rank]
         return [each[inside] for each in (steps, table.time, *map(table.column, names))]

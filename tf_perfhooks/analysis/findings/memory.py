@@ -38,6 +38,8 @@ def memory_growth(evidence: Evidence) -> Iterator[MemoryGrowth]:
     for rank, owner in job.ranks.items():
         for name in filter(_METRIC.fullmatch, owner.table(keys.SYSTEM).keys):
             steps, times, sizes = evidence.samples(rank, name)
+            if len(steps) < _FEWEST_SAMPLES:
+                break
             known = np.isfinite(sizes) & (np.diff(steps, append=np.inf) > 0)
             steps, times, sizes = steps[known], times[known], sizes[known]
             share = _SHUFFLE_SHARE if is_settling and name == _RESIDENT else _LEAST_SHARE
