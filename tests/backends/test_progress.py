@@ -1,3 +1,5 @@
+import math
+import re
 import shlex
 
 import numpy as np
@@ -5,7 +7,7 @@ import pytest
 
 from tests.support import Clock
 from tf_perfhooks import Profiler, read_log
-from tf_perfhooks.backends import ProgressBackend
+from tf_perfhooks.backends import ProgressBackend, progress
 from tf_perfhooks.backends.fanout import Fanout
 from tf_perfhooks.records import Step
 from tf_perfhooks.records.bookkeeping import RunHeader, SegmentInit
@@ -66,6 +68,27 @@ def test_beside_a_bar_the_summary_has_the_throughput_and_the_users_results(capsy
 def test_without_log_every_only_the_last_line_is_printed(capsys, tmp_path):
     lines = run(capsys, [9, 9, 1, 3], tmp_path, backends=[ProgressBackend(None)])
     assert lines == [f"10.00 images/s. For details, run: perfhooks summary {tmp_path}"]
+
+
+@pytest.mark.parametrize("columns", [60, 80, 97])
+def test_a_terminal_wraps_between_metrics_and_the_lines_still_read_back(
+    capsys, monkeypatch, tmp_path, columns
+):
+    monkeypatch.setattr(progress._Printer, "columns", lambda self: columns)
+    lines = run(capsys, [9, 9, 1, 3, 1, 1])[1:]
+    found = [pair for line in lines for pair in re.finditer(r"\w+ : +\S+( images/s)?", line)]
+    assert len(found) == 13 and all(pair.start() // columns == (pair.end() - 1) // columns for pair in found)
+    assert re.findall(r"(\w+) : ", lines[-1]) == ["average_images_per_second", "loss"]
+    (tmp_path / "stdout.txt").write_text("\n".join(lines) + "\n")
+    captured = read_log(tmp_path / "stdout.txt")
+    assert (list(captured.series("images_per_second")), captured.series("loss")[0]) == ([10, 20], 4)
+
+
+def test_a_loss_that_was_not_finite_is_said_in_words(capsys):
+    with Profiler(None, 1, warmup_steps=0) as profiler:
+        for loss in profiler.steps([1.0, math.nan, math.inf]):
+            profiler.log(loss=loss)
+    assert capsys.readouterr().out.endswith("\nloss was NaN or infinite, first at step 2.\n")
 
 
 def test_columns_line_up(capsys):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -20,6 +22,8 @@ from .base import Backend, CopiedAsSettings, Verbosity
 from .stdout import STDOUT, print_line
 
 _QUIET_ENDINGS = ("step_time_p90", "step_time_p95", "step_time_mean", "measured_steps")
+_OFF_SCREEN = re.compile(r"world_size|(eval_|predict_)?(steps|step_time_p\d+)|.*_non_finite(_step)?")
+_NON_FINITE = "_first_non_finite_step"
 _TERMINAL_WIDTH = 80
 _TRAIN = RecordKind.TRAIN
 
@@ -94,10 +98,16 @@ class _Printer:
             if len(text) > self._widths.get(metric, -1):  # room for one more digit, so columns seldom shift
                 self._widths[metric] = max(len(text) + 1, 3)
             words.append(f"{metric} : {text.rjust(self._widths[metric])} {unit}")
-        line = " ".join(words)
-        if self.is_beside_bar and len(line) > _TERMINAL_WIDTH and unit.endswith("/s"):
-            line = line.removesuffix(unit)  # the rate's name has it too
-        self.say(line, step, data)
+        if self.is_beside_bar and len(" ".join(words)) > _TERMINAL_WIDTH and unit.endswith("/s"):
+            words[-1] = words[-1].removesuffix(unit)  # the rate's name has it too
+        self.say(_joined(words, self.columns()), step, data)
+
+    def columns(self) -> int:
+        """The width of the terminal, or 0 if the lines go elsewhere."""
+        try:
+            return os.get_terminal_size((sys.stderr if self._stderr else sys.stdout).fileno()).columns
+        except Exception:
+            return 0
 
     def say(self, line: str, step: Any = None, data: Mapping[str, Any] | None = None) -> None:
         if self._stderr:
@@ -163,7 +173,7 @@ class ProgressBackend(CopiedAsSettings, Backend):
         elif kind is RecordKind.EPOCH and self._printer.is_beside_bar and self._training:
             self._printer.print(timestamp, step, self._training.throughput(data) or {keys.WARMUP: True})
         elif kind not in (RecordKind.SYSTEM, RecordKind.HISTOGRAM):
-            self._printer.print(timestamp, step, self._in_short(data))
+            self._printer.print(timestamp, step, self._for_the_screen(self._in_short(data)))
 
     def flush(self) -> None:
         self._outermost = None  # a segment that an exception has ended gets no summary, only this
@@ -184,15 +194,23 @@ class ProgressBackend(CopiedAsSettings, Backend):
         printer, ended, self._outermost = self._printer, self._outermost, None
         throughput = ended.throughput(summary) if ended else {}
         news = {key: value for key, value in self._in_short(summary).items() if self._is_news(key, value)}
+        non_finite = {key.removesuffix(_NON_FINITE): news[key] for key in news if key.endswith(_NON_FINITE)}
         if printer.is_beside_bar:  # Keras has shown the metrics, which leaves the user's own results
-            shown = {"world_size", *printer.units, *(p + "steps" for p in keys.PREFIXES.values())}
-            news = throughput | {k: v for k, v in news.items() if k not in shown and "step_time_" not in k}
-        printer.print(timestamp, (), news)
+            news = throughput | {key: news[key] for key in news if key not in printer.units}
+        printer.print(timestamp, (), self._for_the_screen(news))
+        for name, step in non_finite.items():
+            printer.say(f"{name} was NaN or infinite, first at step {step}.")
         # An evaluation after training, or a `predict` in a loop, would only repeat the command.
         if ended and self.log_folder and (ended is self._training or not self._shown):
             speed = "".join(f"{value:.2f} {printer.units.get(key)}. " for key, value in throughput.items())
             printer.say(f"{speed}For details, run: perfhooks summary {_for_the_shell(self.log_folder)}")
         self._shown, printer.is_beside_bar = summary, False
+
+    def _for_the_screen(self, summary: dict[str, object]) -> dict[str, object]:
+        """A file or a pipe gets more of a summary than a person who is watching needs."""
+        if not (self._printer.is_beside_bar or self._printer.columns()):
+            return summary
+        return {key: value for key, value in summary.items() if not _OFF_SCREEN.fullmatch(key)}
 
     def _is_news(self, key: str, value: Any) -> bool:
         """A summary repeats earlier ones, and holds the modes that other profilers of the run have shown."""
@@ -210,6 +228,15 @@ class ProgressBackend(CopiedAsSettings, Backend):
             if data.get(window.prefix + keys.average_rate_key(window.segment.unit))
         }
         return {key: value for key, value in data.items() if key not in spare and not _is_detail(key, data)}
+
+
+def _joined(words: list[str], columns: int) -> str:
+    """Pads so that a terminal wraps between metrics. It stays one line, for whoever captures it."""
+    line = words[0]
+    for word in words[1:]:
+        room = -len(line) % columns if columns else len(word) + 1
+        line += " " * (room + 2 if room <= len(word.rstrip()) < columns - 2 else 1) + word
+    return line
 
 
 def _for_the_shell(folder: str) -> str:
