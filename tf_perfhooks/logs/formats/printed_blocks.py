@@ -17,7 +17,7 @@ from ..table import Array, floats
 from .containers import STAMP
 
 #: Matches what `numbers` takes, and a little more. A range is faster than `\d`.
-LOOSE_NUMBER = r"([-+.0-9e]+|nan|-?inf)"
+LOOSE_NUMBER = r"([-+.0-9aefin]+)"
 
 _decode_floats = msgspec.json.Decoder(list[float]).decode
 _rank_in = lru_cache(maxsize=1 << 12)(rank_in)
