@@ -95,6 +95,23 @@ def test_on_cpus_a_hidden_map_as_slow_as_the_step_is_not_compute(job, seconds, i
     assert ("map(decode)" in found["advice"]) == (part == "input")
 
 
+@pytest.mark.parametrize(("wait", "is_promised"), [(0.03, False), (0, True)])
+def test_without_a_trace_a_wait_for_a_prefetch_limits_the_gain_of_another_part(job, wait, is_promised):
+    (host,) = [
+        gain
+        for _, part, gain in troubles(
+            job(input=wait, host=0.06, records=[Features(prefetch=True)]), "part", "gain"
+        )
+        if part == "host"
+    ]
+    assert bool(host) == is_promised
+
+
+def test_a_slow_callback_tells_of_the_pipeline_that_it_hides(job):
+    (found, *_) = job(host=0.06, records=[pipeline(0.08)])["findings"]
+    assert (found["part"], found["gain"]) == ("host", None) and "needs 93% of the step" in found["finding"]
+
+
 def test_a_rank_that_checkpoints_is_its_host_time(job):
     delay = 1.0 * (N % 30 == 0)
     saving = costs(("callback", "Saver.on_batch_end", delay))

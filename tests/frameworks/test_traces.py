@@ -114,6 +114,17 @@ def test_a_trace_during_which_a_full_buffer_feeds_the_steps_has_the_true_pace_or
     assert all(pace >= (0.08 if is_relayed else 0.32) for pace in paces), paces
 
 
+def test_a_trace_that_a_stage_outlasts_is_taken_longer_though_it_was_the_last_attempt(tmp_path, monkeypatch):
+    monkeypatch.setattr(listener, "_MOST_ATTEMPTS", 1)
+    reduce, verdicts = tracer.TensorFlowTracer.reduce, iter([True, False])
+    monkeypatch.setattr(
+        tracer.TensorFlowTracer, "reduce", lambda *given: reduce(*given)._replace(is_too_short=next(verdicts))
+    )
+    loop(tmp_path, pipeline(), steps=14)
+    (trace,) = logged(tmp_path, Trace)
+    assert trace.last_step > 10 and slowest(trace).name == "map(decode)"
+
+
 def test_a_cache_is_one_stage_after_those_that_fill_it(tmp_path):
     loop(tmp_path, Dataset.from_tensors(tf.ones(4)).repeat(99).map(decode).cache(), steps=11)
     names = [stage.name for stage in logged(tmp_path, Trace)[0].stages]

@@ -50,6 +50,9 @@ def bottleneck(evidence: Evidence) -> Iterator[Bottleneck]:
         )
         if steps.communicates.any() and not steps.communicates.all():
             found.already_on.append("accumulation")
+        if part != INPUT:
+            pace = min(evidence.pipeline_times(span).values(), default=0.0) * len(steps) / total
+            found.pipeline_share = min(pace, 1.0) if pace >= _HIDDEN_SHARE else None
         if part == COMPUTE and INPUT not in large:
             yield _beside_the_pipeline(evidence, found, seconds)
         elif part in steps.own:
@@ -61,9 +64,9 @@ def bottleneck(evidence: Evidence) -> Iterator[Bottleneck]:
 def _beside_the_pipeline(evidence: Evidence, found: Bottleneck, seconds: dict[Part, float]) -> Bottleneck:
     """On CPUs, a pipeline's ops hold up the step's own, so the step seems to compute where it would wait."""
     span, step_time = evidence.span(), float(evidence.steps.times.mean())
-    paces = evidence.pipeline_times(span)
-    if paces and (share := min(min(paces.values()) / step_time, 1.0)) >= _HIDDEN_SHARE:
-        found.pipeline_share, rank = share, min(paces, key=paces.__getitem__)
+    if found.pipeline_share:
+        paces = evidence.pipeline_times(span)
+        rank = min(paces, key=paces.__getitem__)
         trace, header = evidence.causes.trace(rank, span), evidence.job.ranks[rank].run_header
         gpus = header.hardware.get("gpu_info") if header else None
         if trace and trace.ops and trace.stages and isinstance(gpus, dict) and not gpus.get("usable"):

@@ -19,7 +19,8 @@ from ..summary_types import Cost, Pipeline
 
 PYTHON = (causes.CALLBACK, causes.HOOK)
 _NEAR = 2
-_WAITING_SHARE = 0.1
+#: A step that waits for input for this share of its time is held up by the pipeline.
+WAITING_SHARE = 0.1
 
 
 class Span(NamedTuple):
@@ -51,7 +52,7 @@ class Causes:
         if not place or not trace.pipeline_time or not len(self._job.rows):
             return trace
         step_time, wait = self._usual_step
-        if wait >= _WAITING_SHARE * step_time and step_time >= trace.pipeline_time / 2:
+        if wait >= WAITING_SHARE * step_time and step_time >= trace.pipeline_time / 2:
             return trace
         stages = trace.stages[place:]
         seconds = min(sum(stage.seconds for stage in stages), trace.pipeline_time)

@@ -13,7 +13,7 @@ from ..figures.lateness import Lateness
 from ..figures.parts import FEWEST_STEPS, INPUT, StepParts
 from ..finding_types import Finding, Recompiling, Stalls
 from ..summary_types import Summary
-from .causes import Causes, Span
+from .causes import WAITING_SHARE, Causes, Span
 
 #: What costs less of the training time than this is not worth a finding, or a promise.
 NOTABLE_SHARE = 0.04
@@ -92,6 +92,11 @@ class Evidence:
         paces, times = self.pipeline_times(self.span(steps)), self.steps.times[steps]
         if finding.part == INPUT:  # what is fixed sets no limit
             paces = {rank: pace for rank, pace in paces.items() if finding.rank not in (None, rank)}
+        elif not paces and "prefetch" in self.causes.features(True) and INPUT in self.steps.own:
+            # A pipeline that reads ahead and is waited for all the same sets the pace.
+            waits = self.steps.own[INPUT][:, steps].max(axis=0)
+            if np.median(waits) >= WAITING_SHARE * np.median(times):
+                return finding
         if (least := max(paces.values(), default=0.0) * len(times)) > times.sum() - saved:
             saved = float(times.sum()) - least if least < PACING_SHARE * times.sum() else 0.0
         if self.summary.throughput and self.is_notable(saved) and saved < self.training:

@@ -111,7 +111,7 @@ def _bottleneck(found: types.Bottleneck, summary: Summary) -> tuple[str, str]:
         text += ". It runs beside the step on the same CPUs, so its cost shows as compute"
     elif found.runner_up:
         text += "; then {}, {:.0%}".format(*found.runner_up)
-    if found.pipeline_share and found.part == "compute":
+    if found.pipeline_share and found.part != "input":
         text += (
             f". The input pipeline needs {found.pipeline_share:.0%} of the step, and would set the pace next"
         )

@@ -23,7 +23,7 @@ from .tracer import Recording, Tracer, find_tracer
 _MOST_BYTES = 5e6
 # In seconds. The first trace of a run is cut short here, since nothing says yet how fast it grows.
 _FIRST_LIMIT, _MOST_LIMIT = 0.6, 600.0
-_MOST_ATTEMPTS = 3
+_MOST_ATTEMPTS, _MOST_STRETCH = 3, 9
 _WAITING = 0.25
 _TOO_DENSE = "One step has too many ops to trace within the profiler's bounds on time and memory."
 
@@ -171,17 +171,16 @@ class Causes:
         was_limited = trace.recording.elapsed() >= self._time_limit
         self._time_limit = min(affordable, _MOST_LIMIT)
         self._attempts += 1
-        is_last = self._attempts >= _MOST_ATTEMPTS or (
-            was_limited and affordable < pace * (trace.executions + 1)
-        )
+        is_longest = was_limited and affordable < pace * (trace.executions + 1)
+        is_last = self._attempts >= _MOST_ATTEMPTS or is_longest
         if trace.executions >= (1 if is_last else 2):
             last_step, step_time = trace.first_step + trace.steps - 1, trace.step_seconds / trace.steps
             empty = Trace(self._schedule.reason or "", trace.first_step, last_step, step_time)
             reduced = self._tracer.reduce(trace.recording, trace.seconds, empty, segment.subject)
             record, is_too_short, self._reads_ahead = reduced
             self._note_features(segment, self._features)
-            if is_too_short and not is_last and segment.is_open:
-                self._stretch *= 3
+            if is_too_short and self._stretch < _MOST_STRETCH and not is_longest and segment.is_open:
+                self._attempts, self._stretch = 0, self._stretch * 3
                 return
             if record.stages or record.ops or record.no_ops:
                 segment.writer.log(*record.to_record())
