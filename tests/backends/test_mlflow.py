@@ -5,9 +5,11 @@ import math
 import os
 import threading
 import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
 
 from tests.support import ROOT, python
@@ -95,6 +97,29 @@ def test_it_joins_each_active_run_and_leaves_it_to_the_program(mlflow):
         assert (params["lr"], params["lr_2"], params["perfhooks.shape"]) == ("0.5", str(trial), "[1, 2]")
         assert "batch_2" not in params
     assert len(runs(mlflow)) == 2
+
+
+def test_each_run_that_one_profiler_joins_gets_its_parameters(mlflow):
+    parameters = {"lr": 0.5, "decay": np.float32(0.1)}
+    profiler = Profiler(None, 1, warmup_steps=0, parameters=parameters, backends=[backend := MLflowBackend()])
+    for _ in range(2):
+        with mlflow.start_run():
+            list(profiler.steps(range(2)))
+            backend.flush()
+            assert mlflow.get_run(mlflow.active_run().info.run_id).data.params["lr"] == "0.5"
+            mlflow.log_params(parameters)
+    profiler.close()
+    assert [run.data.params["decay"] for run in runs(mlflow)] == ["0.1", "0.1"]
+
+
+def test_a_run_that_did_not_end_cleanly_has_failed(mlflow):
+    profiler = Profiler(None, 1, warmup_steps=0, backends=[MLflowBackend()])
+    with suppress(SystemExit), profiler:
+        for n in profiler.steps(range(5)):
+            if n == 2:
+                raise SystemExit(3)
+    profiler.close()
+    assert [run.info.status for run in runs(mlflow)] == ["FAILED"]
 
 
 def test_it_follows_the_programs_experiment_and_the_launchers_run(mlflow):

@@ -40,5 +40,5 @@ def test_a_long_name_gives_way_to_the_figures(shown):
 def test_a_continued_table_repeats_its_labels(shown):
     lines = shown(Grid("", ["metric", *"abcdefgh"], [["loss", *[1234567.5] * 8]]))
     assert [line.split() for line in lines if "loss" in line] == [
-        ["loss", *["1,234,567.5"] * n] for n in (5, 3)
+        ["loss", *["1,234,567.5"] * n] for n in (4, 4)
     ]

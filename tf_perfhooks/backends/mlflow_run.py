@@ -12,6 +12,8 @@ from itertools import count
 from time import monotonic
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..core.errors import import_extra
 from ..core.lifecycle import has_crashed
 from ..core.masking import MASK, mask
@@ -75,7 +77,7 @@ class _NewRun(NamedTuple):
 
 
 class MLflowWriter(CopiedAsSettings, Backend):
-    _OPEN_STATE = ("_run", "_next_request", "_pause")
+    _OPEN_STATE = ("_run", "_parameters", "_next_request", "_pause")
 
     def __init__(self, verbosity: int, options: _NewRun) -> None:
         super().__init__(verbosity)
@@ -84,6 +86,8 @@ class MLflowWriter(CopiedAsSettings, Backend):
 
     def _reset(self) -> None:
         self._run = _Run(self._options, os.environ.get("MLFLOW_RUN_ID"))  # which `mlflow run` sets
+        #: The profiler's first record, for each further run that is joined.
+        self._parameters: Mapping[str, Any] = {}
         self._next_request = self._pause = 0.0
 
     def join(self, tracking_uri: str, run_id: str) -> None:
@@ -95,8 +99,13 @@ class MLflowWriter(CopiedAsSettings, Backend):
                 self._run = _Run(self._options._replace(tracking_uri=tracking_uri), run_id)
 
     def log(self, timestamp: datetime, elapsedtime: float, step: Any, data: Mapping[str, Any]) -> None:
-        if self._run.has_ended and record_kind(step, data) is not RecordKind.SUMMARY:
+        kind = record_kind(step, data)
+        if self._run.has_ended and kind is not RecordKind.SUMMARY:
             self._run = _Run(self._options, None)
+        if kind is RecordKind.PARAMETERS and keys.RUN_INIT in data:
+            self._parameters = data
+        elif self._run.is_empty:
+            self._run.add(0, keys.PARAMETER, self._parameters)
         self._run.add(int(timestamp.timestamp() * 1000), step, data)
         is_full = len(self._run.metrics) >= _METRICS_AT_ONCE and not self._pause
         if is_full or monotonic() >= self._next_request:
@@ -113,7 +122,8 @@ class MLflowWriter(CopiedAsSettings, Backend):
         finally:
             if (run := self._run).started_by == os.getpid() and not run.has_ended:
                 run.has_ended = True
-                run.client.set_terminated(run.id, "FAILED" if has_crashed() else "FINISHED")
+                has_failed = has_crashed() or run.lacks_summary
+                run.client.set_terminated(run.id, "FAILED" if has_failed else "FINISHED")
 
     def _send(self) -> None:
         try:
@@ -132,9 +142,12 @@ class _Run:
     def __init__(self, options: _NewRun, joined_id: str | None) -> None:
         self.id, self._is_joined, self._options = joined_id, bool(joined_id), options
         self.client: Any = None
+        self.is_empty = True
         self.started_by: int | None = None
         #: Whether the backend has ended it. It still takes a result that is logged late.
         self.has_ended = False
+        #: Whether the profiler has begun steps that have not come to a clean end.
+        self.lacks_summary = False
         #: The key, value, milliseconds and step of each.
         self.metrics: deque[tuple[str, float, int, int]] = deque(maxlen=_KEPT_METRICS)
         self._parameters: deque[tuple[str, str]] = deque(maxlen=_KEPT_METRICS)
@@ -142,7 +155,7 @@ class _Run:
         self._axes, self._metric_keys = Axes(), _Keys()
 
     def add(self, milliseconds: int, step: Any, data: Mapping[str, Any]) -> None:
-        kind = record_kind(step, data)
+        kind, self.is_empty = record_kind(step, data), False
         if kind is RecordKind.PARAMETERS:
             self._parameters.extend(self._named_parameters(data))
         elif kind not in (RecordKind.BOOKKEEPING, RecordKind.HISTOGRAM):
@@ -151,7 +164,11 @@ class _Run:
             for name, number in numbers.items():
                 if type(number) is float or abs(number) <= sys.float_info.max:
                     self.metrics.append((self._metric_keys[name], float(number), milliseconds, position))
-        if kind is RecordKind.SUMMARY:
+        if kind is RecordKind.BOOKKEEPING:
+            self.lacks_summary = keys.SEGMENT_INIT in data or (
+                self.lacks_summary and keys.RUN_FINAL not in data
+            )
+        elif kind is RecordKind.SUMMARY:
             plotted = scalars(data)
             for name, value in data.items():
                 if value is not None and str(name) not in plotted:
@@ -193,9 +210,12 @@ class _Run:
         for key, given in data.items():
             for name, value in flattened({str(key): to_builtin(given)}).items():
                 is_ours = keys.RUN_INIT in data and key in keys.HEADER
-                may_differ = isinstance(value, list) or MASK in str(value) or _text(value) != str(value)
                 if not (is_ours and value is None):
-                    prefix = "perfhooks." if is_ours or (self._is_joined and may_differ) else ""
+                    prefix = (
+                        "perfhooks."
+                        if is_ours or (self._is_joined and _may_be_spelled_otherwise(value))
+                        else ""
+                    )
                     yield _valid(prefix + name.replace("/", ".")), _text(value)
 
     def _leave_set_parameters(self, known: dict[str, str]) -> None:
@@ -226,6 +246,13 @@ class _Keys(dict[str, str]):
         )
         self._files.add(key)
         return key
+
+
+def _may_be_spelled_otherwise(value: object) -> bool:
+    """Whether `str` of what the program gave may differ: of a tuple, a secret or an `np.float32`."""
+    if type(value) is float and abs(value) < 1e38:
+        return float(narrow := np.float32(value)) == value and str(narrow) != str(value)
+    return isinstance(value, list) or MASK in str(value) or _text(value) != str(value)
 
 
 def _valid(name: str) -> str:

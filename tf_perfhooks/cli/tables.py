@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import click
@@ -19,7 +20,7 @@ _NARROW = 80
 #: A label or a figure up to this long stays on one line, such as a date and time, or a range.
 _WHOLE_LABEL, _WHOLE_FIGURE = 16, 30
 #: A longer word, such as a path, may be broken.
-_WHOLE_WORD = 30
+_WHOLE_WORD = 40
 
 
 def show(paragraphs: Iterable[Sequence[tuple[str, str]]], grids: Iterable[Grid]) -> None:
@@ -71,9 +72,12 @@ def _fitted(grid: Grid, room: int) -> Iterator[Table]:
         if _least([*parts[-1], column]) > room:
             parts.append(keys[:])
         parts[-1].append(column)
-    if all(_least(part) <= room for part in parts):
-        yield from (_table(grid.title, part, _shared(part, room), 2, room) for part in parts)
-        return
+    size = math.ceil(len(figures) / len(parts)) or 1
+    equal_parts = [keys + figures[start : start + size] for start in range(0, len(figures) or 1, size)]
+    for choice in (equal_parts, parts):
+        if all(_least(part) <= room for part in choice):
+            yield from (_table(grid.title, part, _shared(part, room), 2, room) for part in choice)
+            return
     for row in range(len(grid.rows)):
         yield _labelled([(column.header, column.cells[row]) for column in columns], room, grid.title)
 

@@ -34,7 +34,10 @@ def cautions(summary: Summary) -> list[str]:
             lines.append(
                 f"{name} was NaN or infinite {times}, first at step {metric.first_non_finite_step}{rank}."
             )
-    return lines + [f"No {key}: {reason}" for key, reason in summary.unmeasured.items()]
+    unmeasured = dict(summary.unmeasured)
+    if "throughput" in unmeasured:  # the profiler has said the same of its own key
+        unmeasured = {key: reason for key, reason in unmeasured.items() if not key.startswith("average_")}
+    return lines + [f"No {key}: {reason}" for key, reason in unmeasured.items()]
 
 
 def damage(skipped: dict[str, list[int]], total: int) -> str:
