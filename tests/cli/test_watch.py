@@ -9,14 +9,16 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
 from tests.logs.writing import NO_PREFETCH, PARTS, NamedFile, RankFile
-from tf_perfhooks.analysis.live import text
+from tf_perfhooks.analysis.live import curves, follower, text
 from tf_perfhooks.analysis.live.ending import Ending
 from tf_perfhooks.analysis.live.follower import Follower
+from tf_perfhooks.analysis.live.recent import Curve
 from tf_perfhooks.cli.watch.lines import PlainLines
 from tf_perfhooks.cli.watch.screen import Screen
 from tf_perfhooks.core.errors import InputError
@@ -401,3 +403,21 @@ for last in (False, True):
         said = process.communicate(timeout=60)[0].decode()
     assert process.returncode == status
     assert ("killed, step 3 of 5" if status else "complete, step 5 of 5") in said
+
+
+def test_a_curves_range_is_that_of_its_steps_and_not_of_its_columns():
+    values = np.array([1.0, 9.0, 2.0, 0.5, np.nan, 3.0])
+    drawing = curves.drawn(Curve("loss", values, np.ones(6)), width=3, height=1)
+    assert (drawing.low, drawing.high, drawing.rows[0][-1]) == (0.5, 9.0, "!")
+
+
+def test_a_large_job_gets_a_new_loss_and_new_parts_within_its_period(tmp_path, monkeypatch):
+    monkeypatch.setattr(follower, "_RANKS_A_SECOND", 1)
+    files = [NamedFile(tmp_path, rank, 3, token="t").segment() for rank in range(3)]
+    watcher, seen = Follower(str(tmp_path)), []
+    for second in range(8):
+        for file in files:
+            file.steps([0.1] * 10, loss=float(second))
+        recent = watcher.refresh(second).recent
+        seen.append((recent.step, recent.loss.values[-1], recent.summary.ranks[0].steps))
+    assert seen == [(10 * n + 10, loss, n // 3 * 30 + 10) for n, loss in enumerate([0, 1, 1, 1, 4, 4, 4, 7])]

@@ -16,6 +16,7 @@ _LEAST_SPAN = 0.2
 class Drawing(NamedTuple):
     #: From the top. A stretch with a value that is not finite is a `!`.
     rows: list[str]
+    #: The least and greatest finite value of any step, which the columns' means may not reach.
     low: float
     high: float
 
@@ -39,4 +40,5 @@ def drawn(curve: Curve, width: int, height: int, blocks: str = BLOCKS) -> Drawin
         "".join(blocks[level] if known else "!" for level, known in zip(filled, is_finite))
         for filled in ((heights - row * levels).clip(0, levels) for row in reversed(range(height)))
     ]
-    return Drawing(rows, low, high)
+    finite = curve.values[np.isfinite(curve.values)]
+    return Drawing(rows, float(finite.min()), float(finite.max()))
