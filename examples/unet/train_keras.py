@@ -41,12 +41,23 @@ def make_model(options, hvd):
     return model
 
 
+def save_or_load_weights(model, options, rank):
+    """Saves what this launch has trained. A launch that has not trained loads an earlier one's weights."""
+    path = f"{options.out}/unet.weights.h5"
+    if "train" in options.mode:
+        if rank == 0:
+            model.save_weights(path)
+    elif os.path.exists(path):
+        model.load_weights(path)
+    else:
+        raise SystemExit(f"{options.out} has no trained model: run with --mode train first")
+
+
 def main():
     options = parse(__doc__)
     hvd = start_horovod("horovod.tensorflow.keras")
     rank, ranks = (hvd.rank(), hvd.size()) if hvd else (0, 1)
     cells, model = Cells(options, rank, ranks), make_model(options, hvd)
-    weights = f"{options.out}/unet.weights.h5"
 
     profiler = ProfilerCallback(**profiler_arguments(options))
 
@@ -55,12 +66,7 @@ def main():
         model.fit(
             cells.training(), steps_per_epoch=options.steps, callbacks=[*broadcast, profiler], verbose=0
         )
-        if rank == 0:
-            model.save_weights(weights)
-    elif os.path.exists(weights):
-        model.load_weights(weights)
-    else:
-        raise SystemExit(f"{options.out} has no trained model: run with --mode train first")
+    save_or_load_weights(model, options, rank)
     if "evaluate" in options.mode and rank == 0:
         model.evaluate(cells.held_out(), callbacks=[profiler], verbose=0)
     if "predict" in options.mode and rank == 0:

@@ -1,14 +1,12 @@
 """Trains, evaluates and runs the UNet with a hand-written loop and Horovod's tape, or alone without it."""
 
-import os
-
 from options import parse, profiler_arguments  # isort: split
 
 import numpy as np
 import tensorflow as tf
 import unet
 from cells import Cells
-from train_keras import make_unet, start_horovod
+from train_keras import make_unet, save_or_load_weights, start_horovod
 
 from tf_perfhooks import Profiler, profile_step
 
@@ -43,17 +41,11 @@ def main():
     hvd = start_horovod("horovod.tensorflow")
     rank, ranks = (hvd.rank(), hvd.size()) if hvd else (0, 1)
     cells, model = Cells(options, rank, ranks), make_unet(options)
-    weights = f"{options.out}/unet.weights.h5"
 
     with Profiler(**profiler_arguments(options)) as profiler:
         if "train" in options.mode:
             train(model, cells.training(), options, profiler, hvd)
-            if rank == 0:
-                model.save_weights(weights)
-        elif os.path.exists(weights):
-            model.load_weights(weights)
-        else:
-            raise SystemExit(f"{options.out} has no trained model: run with --mode train first")
+        save_or_load_weights(model, options, rank)
         if "evaluate" in options.mode and rank == 0:
             for images, labels in profiler.steps(cells.held_out(), mode="eval"):
                 parts = losses(labels, model(images))

@@ -2,18 +2,15 @@
 
 import os
 import re
-import shutil
 
 import pytest
 
 from tests.backends.read_back import wandb_environment
-from tests.support import ROOT, python
+from tests.manual.pages import PAGES, blocks
+from tests.support import python
 from tf_perfhooks import Profiler
 
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PAGES = [
-    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())
-]
+SOURCES = {page.name: source for page in PAGES if (source := "\n".join(blocks(page, "python")))}
 GIVEN = """
 import numpy as np
 import tensorflow as tf
@@ -34,16 +31,39 @@ def model_fn(features, labels, mode):
 
 estimator = tf.estimator.Estimator(model_fn, "checkpoints")
 """
+# Each page gets a process of its own, but TensorFlow is imported only once.
+RUN_PAGES = """
+import os, runpy, sys
+import tensorflow as tf
+
+tf.keras.Model, tf.estimator.Estimator
+for folder in sys.argv[1:]:
+    os.chdir(folder)
+    if not (child := os.fork()):
+        os.dup2(os.open("stderr", os.O_WRONLY | os.O_CREAT), 2)
+        runpy.run_path("page.py", run_name="__main__")
+        break
+    with open("status", "w") as file:
+        file.write(str(os.waitpid(child, 0)[1]))
+"""
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_pages_python_runs(page, tmp_path):
-    with Profiler(tmp_path / "out", backends=[]) as profiler:
-        for step in range(1, 101):
-            with profiler.step(8):
-                profiler.log(loss=1 / step)
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    source = "\n".join(BLOCK.findall(page.read_text()))
-    given = GIVEN if re.search(r"\b(estimator|model)[.(]", source) else ""
-    done = python(given + source, cwd=tmp_path, env={**os.environ, **wandb_environment(tmp_path)})
-    assert "ProfilerWarning" not in done.stderr
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    root = tmp_path_factory.mktemp("pages")
+    for name, source in SOURCES.items():
+        with Profiler(root / name / "out", backends=[]) as profiler:
+            for step in range(1, 101):
+                with profiler.step(8):
+                    profiler.log(loss=1 / step)
+        given = GIVEN if re.search(r"\b(estimator|model)[.(]", source) else ""
+        (root / name / "page.py").write_text(given + source)
+    python(RUN_PAGES, *(root / name for name in SOURCES), env={**os.environ, **wandb_environment(root)})
+    return root
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_the_pages_python_runs(folders, name):
+    stderr = (folders / name / "stderr").read_text()
+    assert (folders / name / "status").read_text() == "0", stderr[-6000:]
+    assert "ProfilerWarning" not in stderr
