@@ -35,6 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--jobs", type=int, default=4, help="how many launches run at once")
     parser.add_argument("--only", nargs="+", choices=SCENARIOS, metavar="SCENARIO", default=SCENARIOS)
     parser.add_argument("--all", action="store_true", help="list the right answers too")
+    parser.add_argument("--raw", action="store_true", help="measure gains with the machine's noise left in")
     options = parser.parse_args()
     if bool(options.horovod) != bool(options.current) or (options.mpich and not options.horovod):
         parser.error("launching takes both --horovod and --current")
@@ -97,7 +98,7 @@ def main() -> None:
     rows = defaultdict(list)
     for path in sorted(options.folder.glob("*/case.json")):
         if (case := Case.load(path.parent)).scenario in options.only:
-            rows[case.scenario].append(score(path.parent))
+            rows[case.scenario].append(score(path.parent, is_raw=options.raw))
             print_run(path.parent, case, rows[case.scenario][-1], options.all)
     troubles = [each for scores in rows.values() for each in scores]
     incidents = score_incidents(options.folder / "incidents")

@@ -66,7 +66,7 @@ class Score(NamedTuple):
     unplanted: list[str]
 
 
-def score(folder: Path, summary: dict | None = None) -> Score:
+def score(folder: Path, summary: dict | None = None, *, is_raw: bool = False) -> Score:
     if not has_run(folder):
         return Score(FAILED, [f"the job failed: see {folder / 'failure.txt'}"], [], [])
     summary, truth = summary or read_log(folder / "logs").summary(), Truth(folder)
@@ -91,7 +91,7 @@ def score(folder: Path, summary: dict | None = None) -> Score:
     costs = {}
     for index, (trouble, said) in enumerate(zip(case.troubles, named)):
         if trouble.costs_time:
-            saving = truth.saving(trouble, Truth(rerun_folder(folder, index)))
+            saving = truth.saving(trouble, Truth(rerun_folder(folder, index)), is_raw=is_raw)
             costs[index] = saving.seconds / truth.wall
             promises += _promises(said, summary, trouble, saving)
         if said or trouble.kind not in NATURAL or costs[index] >= SMALL_SHARE:

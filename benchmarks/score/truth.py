@@ -50,13 +50,17 @@ class Truth:
         #: By rank and step, how much later than planned its gradients were ready, against the others'.
         self.lateness = _against_the_others(arrivals) - _against_the_others(planned)
 
-    def saving(self, trouble: Trouble, rerun: Truth) -> Saving:
-        """What a rerun saved in the steps that the trouble touches. The others differ by noise alone."""
+    def saving(self, trouble: Trouble, rerun: Truth, *, is_raw: bool = False) -> Saving:
+        """What a rerun saved in the steps that the trouble touches. The others differ by noise alone.
+
+        `is_raw` keeps the time that other work on the machine has added to those steps.
+        """
         struck = trouble.steps or [step for clock in self.clocks for step in clock.evaluations]
         touched = np.isin(np.arange(1, STEPS + 1), np.add.outer(struck, range(_AFTERMATH + 1)))
         touched[0] = trouble.kind == "startup"  # a first step is too noisy to compare otherwise
         # In these a delay is a sleep of known length, in known steps. Elsewhere noise can't be told from it.
-        if trouble.site == "epoch" or (trouble.site in PARTS and len(trouble.steps) >= STEPS / 4):
+        is_known = trouble.site == "epoch" or (trouble.site in PARTS and len(trouble.steps) >= STEPS / 4)
+        if is_known and not is_raw:
             # Against a run that is taken as it is, the other keeps its usual jitter.
             share = 0.5 if self._is_paced(touched) else _CALM_SHARE
             saved = (self._calm_times(touched, share) - rerun._calm_times(touched, share)) * touched
