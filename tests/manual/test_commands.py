@@ -43,9 +43,9 @@ def subcommand(name):
 def folder(tmp_path_factory):
     """Holds the files that the manual's commands read. Each run is faster than the one before."""
     root = tmp_path_factory.mktemp("manual")
-    runs = ("", "unet", "base", "new", "slow", "cached", "fewer-saves", "fast")
+    runs = ("", "-before", "-after", "/unet", "/base", "/slow", "/cached", "/fewer-saves", "/fast")
     for number, name in enumerate(runs, 1):
-        file = RankFile(root / "out" / name).train(np.full(60, 1 / number), loss=0.5)
+        file = RankFile(root / f"out{name}").train(np.full(60, 1 / number), loss=0.5)
         file.log("PARAMETER", {"run_final": True}).log([], {})
     (root / "out" / "timeline.json").write_text(json.dumps(EVENTS))
     with CommLogger(root / "out" / "collectives", backends=[]) as comm:
