@@ -52,8 +52,7 @@ class Profilers:
         if not self._has_announced:
             self._has_announced = True
             say(f"logging to {self._options['out_dir']}")
-        every = self._options.get("log_every")
-        return [ProgressBackend(every, stderr=True)] if every else []
+        return [ProgressBackend(self._options.get("log_every"), stderr=True)]
 
 
 def say(line: str) -> None:

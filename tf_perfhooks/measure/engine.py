@@ -85,6 +85,7 @@ class Engine:
         run.totals.results.update(self._early_results)
         self._early_results = {}
         self.counter.expect(spec.batch_shares)
+        run.causes.prepare(segment, settings)
         if self._introduced is not writer:
             self._introduced = writer
             self._write_header(run, segment)
@@ -370,8 +371,9 @@ class Engine:
         self.counter.warn_if_never_trusted()
         mode = segment.mode
         if not run.totals.modes.setdefault(mode, ModeTotals()).measured.times.count:
+            ran = f"{segment.steps} {mode} step{'s' * (segment.steps != 1)}"
             reason = (
-                f"warmup_steps is {self.settings.warmup_steps} but only {segment.steps} {mode} steps ran, "
+                f"warmup_steps is {self.settings.warmup_steps} but only {ran} ran, "
                 "so none was measured. Lower warmup_steps or run longer."
                 if segment.steps
                 else f"no {mode} step was seen, so none was measured."

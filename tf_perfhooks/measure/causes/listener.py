@@ -59,6 +59,12 @@ class Causes:
         self._attempts, self._stretch, self._time_limit = 0, 1, _FIRST_LIMIT
         self._lap_start = 0.0
 
+    def prepare(self, segment: Segment, settings: Settings) -> None:
+        """Loads the tracer's modules. In the first step, Keras would warn of a slow callback."""
+        if segment.mode == keys.TRAIN and (settings.breakdown or settings.trace):
+            with suppress(Exception):  # `begin` gets the same error
+                find_tracer()
+
     def begin(self, segment: Segment, settings: Settings) -> None:
         """The segment's first step is starting."""
         if segment.mode != keys.TRAIN:
