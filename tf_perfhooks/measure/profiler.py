@@ -24,7 +24,7 @@ Batch = TypeVar("Batch")
 
 
 class Profiler(Attachment):
-    """Measures a loop that you write. docs/attaching.md describes the options.
+    """Measures a loop that you write. docs/api.md describes the options.
 
     with Profiler("out") as profiler:
         for batch in profiler.steps(dataset):

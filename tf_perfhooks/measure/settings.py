@@ -18,7 +18,7 @@ _LOGGED = ("unit", "batch_size", "warmup_steps", "log_every", "breakdown", "flop
 
 @dataclass
 class Settings:
-    """docs/attaching.md describes each."""
+    """docs/api.md describes each."""
 
     out_dir: Folder
     batch_size: int | None

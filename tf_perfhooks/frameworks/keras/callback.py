@@ -33,7 +33,7 @@ _last_functions: weakref.WeakKeyDictionary[Any, weakref.ref[Any]] = weakref.Weak
 class ProfilerCallback(Attachment):
     """A callback for Keras 2, tf-keras and Keras 3. It suits all three by subclassing none of theirs.
 
-    docs/attaching.md describes the options.
+    docs/api.md describes the options.
     """
 
     _supports_tf_logs = True  # spares Keras 2 converting the logs

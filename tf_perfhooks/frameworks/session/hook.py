@@ -62,7 +62,7 @@ class ProfilerHook(Attachment, _v1.train.SessionRunHook):  # type: ignore[misc, 
     """Measures `Estimator.train`, `evaluate` and `predict`, and monitored sessions.
 
     `metrics` names extra tensors to log. `mode` says that a session of your own evaluates or predicts.
-    docs/attaching.md describes the other options.
+    docs/api.md describes the other options.
     """
 
     def __init__(
