@@ -291,6 +291,19 @@ def test_one_slow_callback_of_several_is_named_and_only_its_time_is_promised(job
     assert_comes_true(summary["findings"][0], summary, job(host=quick))
 
 
+def test_a_callback_that_is_slow_on_each_rank_in_turn_costs_the_wait_for_the_other_too(job):
+    turns = [0.06 * (rank == N % 2) for rank in range(2)]
+    summary = job(host=turns, records=lambda rank: [costs(("callback", "Log", turns[rank]))])
+    assert troubles(summary, "part", "name") == [("bottleneck", "host", "Log")]
+    assert_comes_true(summary["findings"][0], summary, job())
+
+
+def test_batches_that_come_in_bursts_promise_the_whole_wait_whatever_a_short_trace_saw(job):
+    summary = job(ranks=1, input=0.1 * (N % 5 < 2), records=[pipeline(0.025)])
+    assert troubles(summary, "part", "name") == [("bottleneck", "input", "map(decode)")]
+    assert_comes_true(summary["findings"][0], summary, job(ranks=1))
+
+
 def test_a_wait_beyond_the_pipelines_own_time_is_not_promised(job):
     summary = job(input=0.1, records=[pipeline(0.06)])
     assert summary["findings"][0]["gain"] == pytest.approx(0.06 / summary["step_time"]["mean"], rel=0.11)

@@ -14,7 +14,7 @@ from tests.frameworks.delays import sleep
 from tests.frameworks.keras_models import data, dropout_model
 from tests.support import column, records
 from tf_perfhooks import Profiler, ProfilerHook, ProfilerWarning
-from tf_perfhooks.frameworks.trace import private, tracer
+from tf_perfhooks.frameworks.trace import ops, private, tracer
 from tf_perfhooks.frameworks.trace.recording import recorder
 from tf_perfhooks.measure.causes import listener
 from tf_perfhooks.measure.causes.costs import CostWindows
@@ -392,3 +392,24 @@ def test_trace_can_be_turned_off_and_takes_no_other_word(tmp_path):
     assert not logged(tmp_path, Trace)
     with pytest.raises(ValueError, match="trace must be True, False or 'device'"):
         Profiler(tmp_path, trace="gpu")
+
+
+def test_a_layer_keeps_a_name_that_tensorflow_also_gives_to_a_loops_scope():
+    paths = ["while/body/_1/model/body/MatMul", "model/antibody/cond/then/_4/Mul", "model/body/MatMul"]
+    timed = ((f"{path}:{path.rpartition('/')[2]}", 1.0) for path in paths)
+    assert ops.by_layer(timed, ()) == {"model/body (MatMul)": 2, "model/antibody (Mul)": 1}
+
+
+def test_a_sequence_with_workers_reads_ahead(keras, callback, tmp_path):
+    if not hasattr(keras.utils, "PyDataset"):
+        pytest.skip("only Keras 3's sequences have workers of their own")
+
+    class Batches(keras.utils.PyDataset):
+        def __len__(self):
+            return 12
+
+        def __getitem__(self, index):
+            return data()
+
+    dropout_model(keras).fit(Batches(workers=2), callbacks=[callback()], verbose=0)
+    assert logged(tmp_path, Features)[-1].prefetch

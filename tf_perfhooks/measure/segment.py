@@ -43,6 +43,8 @@ class Subject(NamedTuple):
     #: A Keras model, and the dataset that it is fitted on.
     model: Any = None
     data: Any = None
+    #: Whether Keras's own workers make that data's batches ahead of the steps.
+    has_workers: bool = False
     #: A session, the ops of its step, and the types of its devices if they are in this process.
     session: Any = None
     ops: Collection[Any] = ()

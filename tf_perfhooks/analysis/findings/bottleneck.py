@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from ..figures.parts import COMMUNICATION, COMPUTE, HOST, INPUT, Part
 from ..finding_types import Bottleneck, Recompiling, Retracing, Straggler
 from .causes import culprit
@@ -95,7 +97,11 @@ def _named(evidence: Evidence, found: Bottleneck, seconds: float) -> Bottleneck:
     # Much of a small part with no name is the framework's own.
     can_promise = found.name or found.share >= _SURE_SHARE
     if found.part == HOST and can_promise:
-        evidence.promise(found, min(seconds, names[found.name] * len(steps)) if found.name else seconds)
+        if found.name:
+            # Where the ranks are slow at different steps, each also waits for the other's turn.
+            named, other = names[found.name], max(float(means.max()) - names[found.name], 0.0)
+            seconds = min(seconds, max(named, each_step - other) * len(steps))
+        evidence.promise(found, seconds)
     if found.part != INPUT:
         return found
     found.waiting_rank, paces = evidence.waiting_rank(), evidence.pipeline_times(span)
@@ -105,9 +111,10 @@ def _named(evidence: Evidence, found: Bottleneck, seconds: float) -> Bottleneck:
             [pace - names[found.name], *(value for name, value in names.items() if name != found.name)]
         )
         # A trace is short, and may be a little off. A wait far beyond the pipeline's time is not its doing.
-        seconds = min(
-            seconds, (1 - rest / pace) * max(pace, min(each_step, _TRACE_ERROR * pace)) * len(steps)
-        )
+        # But batches that come in bursts, as from several workers, can take far longer than a trace has seen.
+        is_in_bursts = np.median(steps.own[INPUT].max(axis=0)) < each_step / 2
+        wait = each_step if is_in_bursts else min(each_step, _TRACE_ERROR * pace)
+        seconds = min(seconds, (1 - rest / pace) * max(pace, wait) * len(steps))
         stage = next(each for each in trace.stages if each.name == found.name)
         is_serial_map = stage.name.startswith("map(") and stage.parallelism <= 1 and not stage.is_python
         found.already_on = [name for name in found.already_on if name != "parallel_map"]

@@ -88,7 +88,8 @@ class KerasCall:
     def watch_between_steps(self, callback_list: Any) -> None:
         fits = (frame for frame in private.callers("fit") if frame.f_locals.get("self") is self.model)
         adapter, data = private.data_of_fit(fit) if (fit := next(fits, None)) else (None, None)
-        self.segment.subject = Subject(self.model, data)
+        workers = getattr(private.sequence_of(adapter), "workers", None)
+        self.segment.subject = Subject(self.model, data, type(workers) is int and workers > 1)
         if callback_list is not None and self._engine.settings.breakdown:
             self._between = BetweenSteps(self.segment, callback_list, adapter)
 

@@ -58,7 +58,8 @@ def features_of(subject: Subject) -> Features:
 
     if stages := [x for plan in next(filter(None, plans_of(subject)), []) for x in plan.walk()]:
         kinds = {stage.kind for stage in stages}
-        found.prefetch, found.cache = "Prefetch" in kinds or None, "Cache" in kinds  # a trace tells more
+        found.prefetch = "Prefetch" in kinds or subject.has_workers or None  # a trace tells more
+        found.cache = "Cache" in kinds
         found.shuffle = any(kind.startswith("Shuffle") for kind in kinds)
         maps = [stage.is_parallel for stage in stages if stage.kind == "Map"]
         found.parallel_map = bool(maps) and all(maps)

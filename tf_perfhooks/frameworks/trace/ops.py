@@ -17,8 +17,10 @@ _LEFT_OUT = re.compile(
 _OP = re.compile(r"[^\s:]+:\w+")
 # Scopes that TensorFlow adds around the user's.
 _PLUMBING = re.compile(
-    r"(gradient_tape|gradients|(Stateful)?PartitionedCall|replica|while|cond|then|else|body|training|)(_\d+)?"
+    r"(gradient_tape|gradients|(Stateful)?PartitionedCall|replica|while|cond|training|)(_\d+)?"
 )
+# A loop's or a branch's function. Without the number after it, it is a layer of that name.
+_INLINED = re.compile(r"(?<![^/])(body|then|else)/_\d+/")
 # After a layer's scope, a gradient's name has that of the op that it differentiates.
 _FORWARD_OP = re.compile(
     r".*_grad|([A-Z][a-z]*\d?[A-Z]?)+(V\d)?(_\d+)?|(convolution|depthwise|matmul)(_\d+)?"
@@ -70,7 +72,7 @@ def by_layer(ops: Iterator[tuple[str, float]], layers: Collection[str]) -> dict[
 def _name(path: str, kind: str, layers: Collection[str]) -> str:
     if kind.startswith("Xla"):
         return "compiled by XLA"
-    scopes = [scope for scope in path.split("/")[:-1] if not _PLUMBING.fullmatch(scope)]
+    scopes = [scope for scope in _INLINED.sub("", path).split("/")[:-1] if not _PLUMBING.fullmatch(scope)]
     if "gradient" in path and len(scopes) > 1 and _FORWARD_OP.fullmatch(scopes[-1]):
         scopes.pop()
     scopes = [layer if (layer := re.sub(r"_\d+$", "", scope)) in layers else scope for scope in scopes]
