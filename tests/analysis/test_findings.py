@@ -145,6 +145,19 @@ def test_one_rank_validates_while_the_other_waits(tmp_path, rank):
     assert troubles(summary, "activity", "rank", "seconds") == [("overhead", "evaluation", rank, 3.0)]
 
 
+@pytest.mark.parametrize("part", ["input_time", "host_time"])
+def test_waiting_for_a_longer_validation_at_an_epochs_start_is_no_time_of_the_ranks_own(tmp_path, part):
+    for rank in range(2):
+        file = RankFile(tmp_path, rank, 2).segment()
+        for n in N.tolist():
+            parts = dict(zip(PARTS, (0.0, WORK, 0.001, 0.0)))
+            if n % 50 == 1 and n > 1:
+                file.log(*span(1.0 if rank else 3.0))
+                parts[part] = 2.0 * rank
+            file.log([(n - 1) // 50, n], {"samples": 10, "step_time": sum(parts.values()), **parts})
+    assert troubles(read_log(tmp_path).summary(), "activity") == [("overhead", "evaluation")]
+
+
 @pytest.mark.parametrize(
     ("late", "expected"),
     [

@@ -53,6 +53,17 @@ class StepParts:
         else:  # a late batch or a slow host still shows
             self.meeting, self.waits = computing, rest
         self.communicates: Array = (self.waits != 0).any(axis=0)
+        if len(self.ranks) > 1 and any(owner.spans for owner in job.ranks.values()):
+            starts = np.flatnonzero(np.diff(job.steps.epochs, prepend=np.inf)[self.rows] > 0)
+            beyond = times[np.ix_(kept, steps)][:, starts] - job.times[steps][starts]
+            self._leave_out_waits(starts, np.maximum(beyond - self.waits[:, starts], 0))
+
+    def _leave_out_waits(self, starts: Array, seconds: Array) -> None:
+        """A rank that ends its validation early waits for the others as it starts the next epoch's data."""
+        for values in (self.own[part] for part in (HOST, INPUT) if part in self.own):
+            waited = np.minimum(values[:, starts], seconds)
+            values[:, starts] -= waited
+            seconds = seconds - waited
 
     def __len__(self) -> int:
         return len(self.rows)
