@@ -154,6 +154,17 @@ def test_a_large_jobs_findings_follow_within_seconds(out, watcher):
     assert watcher.look().recent.findings[0].rank == 7
 
 
+def test_a_large_jobs_findings_follow_although_each_refresh_brings_heartbeats(out, watcher):
+    launch = Launch(out, 200).train(12)
+    watcher.look()
+    for _ in range(4):
+        launch.steps(20, late=7)
+        for file in launch.files:
+            file.log("SYSTEM", {"n": file.n})
+        recent = watcher.look(after=2).recent
+    assert recent.findings[0].rank == 7 and len(recent.loss.values) > 12
+
+
 def test_gpu_memory_is_what_tensorflow_uses_where_that_is_known(out, watcher):
     files = Launch(out).train().files
     files[0].log("SYSTEM", {"n": 50, "gpu0_memory_bytes": 80 << 30, "tf_gpu0_memory_bytes": 9 << 30})

@@ -76,7 +76,9 @@ class Follower:
         self._recent_of: tuple[object, Recent | None] = None, None
         #: When the ranks were last compared.
         self._compared = 0.0
-        self._is_loss_due = False
+        self._is_loss_due = self._has_put_off = False
+        #: What tells each rank's last heartbeat from its next.
+        self._beats: list[object] = []
 
     def refresh(self, now: float) -> Snapshot | None:
         """`now` is in seconds, by any clock that never goes back."""
@@ -115,19 +117,26 @@ class Follower:
         if self._run_id not in [rank.run_id for rank in run.ranks]:
             self._run_id, self._was_seen_alive = run.lead.run_id, False
         self._was_seen_alive |= bool(has_process) or last_write > -math.inf
-        recent = self._recent(job, now)
+        recent = self._recent(job, now, is_busy=self._puts_off(ranks))
         return Snapshot(self._run_id, condition, recent, ranks, self._was_seen_alive, has_process, last_write)
 
-    def _recent(self, job: Job, now: float) -> Recent:
+    def _puts_off(self, ranks: list[LiveRank]) -> bool:
+        """Ranks send their heartbeats together. The refresh that reads them leaves the rest to the next."""
+        earlier, self._beats = self._beats, [rank.system.get(keys.LAST_STEP) for rank in ranks]
+        has_read_most = 2 * sum(old != new for old, new in zip(earlier, self._beats)) > len(ranks)
+        self._has_put_off = has_read_most and not self._has_put_off
+        return self._has_put_off
+
+    def _recent(self, job: Job, now: float, *, is_busy: bool) -> Recent:
         what, period = (self._run_id, list(job.ranks)), len(job.ranks) // _RANKS_A_SECOND
         earlier = self._recent_of[1] if what == self._recent_of[0] and period > 1 else None
-        compares = not earlier or now - self._compared >= period
+        compares = not earlier or (now - self._compared >= period and not is_busy)
         # The loss is pooled in the refresh after the comparison, so that no refresh takes long.
-        pools = not earlier or self._is_loss_due
+        pools = not earlier or (self._is_loss_due and not is_busy)
         recent = recent_of(
             job, None if compares else earlier, earlier.loss if earlier and not pools else None
         )
-        self._recent_of, self._is_loss_due = (what, recent), compares
+        self._recent_of, self._is_loss_due = (what, recent), compares or (self._is_loss_due and not pools)
         self._compared = now if compares else self._compared
         return recent
 
