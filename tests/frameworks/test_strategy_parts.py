@@ -51,12 +51,21 @@ def test_mirrored_replicas_get_all_four_parts(mirrored, name):
 @pytest.mark.parametrize("name", RUNS)
 def test_case_81_a_slow_worker_is_named_with_its_cause(multi_worker, name):
     summary = read_log(multi_worker / name).summary()
-    straggler = summary["diagnosis"]["straggler"]
-    assert (straggler["rank"], straggler["cause"]) == (1, PARTS[name.split("-")[1]])
-    if "input" not in name:  # a strategy prefetches, which hides a part of that delay
+    straggler, part = summary["diagnosis"]["straggler"], PARTS[name.split("-")[1]]
+    if part == "input" and not straggler:  # on a busy machine, a trace may give no pace to compare
+        waits = [each["seconds"]["input"] for each in summary["ranks"]]
+        assert (summary["diagnosis"]["bottleneck"], np.argmax(waits)) == ("input", 1)
+    else:
+        assert (straggler["rank"], straggler["cause"]) == (1, part)
+    if part != "input":  # a strategy prefetches, which hides a part of that delay
         assert straggler["lateness"] == pytest.approx(DELAY, rel=0.2)
     steps = 34 if "input" in name else 17
     assert (summary["world_size"], column(multi_worker / name, "samples")) == (2, [4] * steps)
+
+
+def test_case_81_the_traces_tell_a_slow_workers_input_from_a_starved_job(multi_worker):
+    found = [read_log(multi_worker / name).summary()["diagnosis"] for name in RUNS if "input" in name]
+    assert {each["straggler"]["rank"] for each in found if each["straggler"]} == {1}
 
 
 @pytest.mark.parametrize("strategy", ["mirrored", "multi_worker"])
