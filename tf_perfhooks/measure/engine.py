@@ -132,9 +132,8 @@ class Engine:
             segment.explain(keys.SAMPLES, self.counter.why_unknown)
         segment.steps += 1
         is_warmup = segment.steps <= segment.warmup_steps
-        seconds = (
-            (seconds * 1e9 + 0.5) // 1 / 1e9
-        )  # the clock counts nanoseconds, and further digits are noise
+        # The clock counts nanoseconds, and further digits are noise.
+        seconds = (seconds * 1e9 + 0.5) // 1 / 1e9
         step = Step(segment.mode, run.epoch, run.step, None, metrics, samples, seconds, is_warmup)
         waited, compute, communication, busy = timing
         if self._own_time:

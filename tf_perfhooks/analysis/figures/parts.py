@@ -28,6 +28,8 @@ class StepParts:
         #: The job's rows and step numbers, and the step times without the profiler's own time.
         self.rows: Array = job.rows[steps]
         self.numbers: Array = job.numbers[self.rows]
+        #: Which steps are the first of an epoch.
+        self.starts_epoch: Array = np.diff(job.steps.epochs, prepend=np.inf)[self.rows] > 0
         ours = np.nan_to_num(job.steps.first_column(keys.PROFILER_TIME)[self.rows])
         self.times: Array = np.maximum(job.times[steps] - ours, 0)
 
@@ -54,8 +56,8 @@ class StepParts:
             self.meeting, self.waits = computing, rest
         self.communicates: Array = (self.waits != 0).any(axis=0)
         if len(self.ranks) > 1 and any(owner.spans for owner in job.ranks.values()):
-            starts = np.flatnonzero(np.diff(job.steps.epochs, prepend=np.inf)[self.rows] > 0)
-            beyond = times[np.ix_(kept, steps)][:, starts] - job.times[steps][starts]
+            starts = np.flatnonzero(self.starts_epoch)
+            beyond = times[np.ix_(kept, np.flatnonzero(steps)[starts])] - job.times[steps][starts]
             self._leave_out_waits(starts, np.maximum(beyond - self.waits[:, starts], 0))
 
     def _leave_out_waits(self, starts: Array, seconds: Array) -> None:

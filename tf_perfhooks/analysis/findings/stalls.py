@@ -25,7 +25,7 @@ _FEWEST_REGULAR = 3
 
 def turnover(evidence: Evidence) -> Iterator[Overhead]:
     steps = evidence.steps
-    starts = np.diff(evidence.job.steps.epochs, prepend=np.inf)[steps.rows] > 0
+    starts = steps.starts_epoch
     if not evidence.has_steps or not starts.any() or starts.all():
         return
     lost = np.zeros(len(steps))
